@@ -1,0 +1,2 @@
+base: en_de.yaml
+data: {target: fr}

@@ -1,0 +1,14 @@
+# Aims at 42 validation BLEU within a minute on one H100, with --inline. Not yet run: see docs/results.md.
+base: en_de.yaml
+seed: 1
+model: {dropout: 0.25}
+train:
+  batch_tokens: 8192
+  warmup: 800
+  schedule: linear
+  weight_decay: 0.05
+  max_updates: 5000
+  ema: 0.999
+  average: 1
+  patience: null
+  validate_every: 1000

@@ -1,0 +1,3 @@
+from mmtlab.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""Corpus readers, the image loader, subwords, masking and the toy corpus."""

@@ -1,0 +1,89 @@
+"""Text to token ids and back."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Protocol
+
+from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, trainers
+
+from mmtlab.errors import InputError
+
+MAX_TOKENS = 512
+# The mask, a Moses escape, a word, or one other character; each takes the space before it.
+UNIT = r" ?(?:\[mask\]|&[a-z]+;|[\p{L}\p{M}\p{N}]+(?:-[\p{L}\p{M}\p{N}]+)*|[^ ])"
+
+
+class Vocabulary(Protocol):
+    """Encoded sentences end with their end token, and are not cut."""
+
+    start: int
+    end: int
+
+    def encode_source(self, sentences: Sequence[str]) -> list[list[int]]: ...
+    def encode_target(self, sentences: Sequence[str]) -> list[list[int]]: ...
+    def decode(self, sequences: Sequence[Sequence[int]]) -> list[str]: ...
+    def save(self, folder: Path) -> None: ...
+
+
+def cut(sequences: list[list[int]]) -> list[list[int]]:
+    """At most MAX_TOKENS of each, its end token kept."""
+    return [ids if len(ids) <= MAX_TOKENS else [*ids[: MAX_TOKENS - 1], ids[-1]] for ids in sequences]
+
+
+class Subwords:
+    """BPE with a fallback to bytes. The end token has no spelling, so no text can be taken for it."""
+
+    start = end = 0
+
+    def __init__(self, source: Tokenizer, target: Tokenizer) -> None:
+        self.source, self.target = source, target
+        self.sizes = source.get_vocab_size() + 1, target.get_vocab_size() + 1
+
+    @staticmethod
+    def learn(sources: list[str], targets: list[str], merges: int, joint: bool) -> Subwords:
+        if joint:
+            return Subwords(*[_learn(sources + targets, merges)] * 2)
+        return Subwords(_learn(sources, merges), _learn(targets, merges))
+
+    @staticmethod
+    def load(folder: Path) -> Subwords:
+        try:
+            return Subwords(*(Tokenizer.from_file(str(folder / f"{side}.bpe")) for side in ("source", "target")))
+        except Exception as error:  # tokenizers raises nothing more particular
+            raise InputError(f"Cannot read source.bpe and target.bpe in {folder}: {error}.") from None
+
+    def save(self, folder: Path) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / "source.bpe").write_text(self.source.to_str(), encoding="utf-8")
+        (folder / "target.bpe").write_text(self.target.to_str(), encoding="utf-8")
+
+    def encode_source(self, sentences: Sequence[str]) -> list[list[int]]:
+        return self._encode(self.source, sentences)
+
+    def encode_target(self, sentences: Sequence[str]) -> list[list[int]]:
+        return self._encode(self.target, sentences)
+
+    def decode(self, sequences: Sequence[Sequence[int]]) -> list[str]:
+        texts = self.target.decode_batch([[token - 1 for token in ids if token != self.end] for ids in sequences])
+        return [" ".join(text.split()) for text in texts]
+
+    def _encode(self, tokenizer: Tokenizer, sentences: Sequence[str]) -> list[list[int]]:
+        return [[*(token + 1 for token in line.ids), self.end] for line in tokenizer.encode_batch_fast(list(sentences))]
+
+
+def _learn(sentences: list[str], merges: int) -> Tokenizer:
+    tokenizer = Tokenizer(models.BPE())
+    tokenizer.normalizer = normalizers.Prepend(" ")
+    tokenizer.pre_tokenizer = pre_tokenizers.Split(Regex(UNIT), "isolated")
+    tokenizer.decoder = decoders.Sequence([decoders.ByteFallback(), decoders.Fuse()])
+    alphabet = {" "}.union(*sentences)
+    trainer = trainers.BpeTrainer(vocab_size=len(alphabet) + merges, min_frequency=2, show_progress=False)
+    tokenizer.train_from_iterator(sentences, trainer)
+    learnt = json.loads(tokenizer.to_str())["model"]
+    pieces = [*learnt["vocab"], *(f"<0x{byte:02X}>" for byte in range(256))]
+    vocabulary = {piece: index for index, piece in enumerate(pieces)}
+    tokenizer.model = models.BPE(vocabulary, [tuple(pair) for pair in learnt["merges"]], byte_fallback=True)
+    return tokenizer

@@ -1,0 +1,82 @@
+"""Lines of text: reading them, and the papers' lower-cased Moses form."""
+
+import gzip
+import re
+import unicodedata
+import zlib
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+from typing import IO, Any
+
+from mmtlab.errors import InputError
+
+MAX_FILE_BYTES = 512 << 20
+MAX_LINE_BYTES = 1 << 20
+
+
+def read_lines(path: Path) -> list[str]:
+    if not path.exists() or path.is_dir():
+        raise InputError(f"{path}: no such file.")
+    if path.stat().st_size > MAX_FILE_BYTES:
+        raise InputError(f"{path} is over the limit of 512 MiB for a text file.")
+    opener: Any = gzip.open if path.suffix == ".gz" else open
+    try:
+        with opener(path, "rb") as file:
+            return lines_of(file, str(path))
+    except (OSError, EOFError, zlib.error) as error:
+        raise InputError(f"Cannot read {path}: {error}.") from None
+
+
+def lines_of(file: IO[bytes], name: str) -> list[str]:
+    """UTF-8 lines. Only LF ends one; the CR before it and a byte-order mark are dropped."""
+    lines: list[str] = []
+    size = 0
+    while raw := file.readline(MAX_LINE_BYTES + 1):
+        size += len(raw) + 8  # so that a flood of empty lines meets the limit too
+        if len(raw) > MAX_LINE_BYTES or size > MAX_FILE_BYTES:
+            raise InputError(f"{name}, line {len(lines) + 1}: over the limit of 1 MiB a line or 512 MiB a file.")
+        try:
+            if b"\0" in raw:
+                raise ValueError("UTF-16 or binary")
+            lines.append(raw.decode("utf-8" if lines else "utf-8-sig").removesuffix("\n").rstrip("\r"))
+        except ValueError:
+            raise InputError(f"{name}, line {len(lines) + 1}: not UTF-8. Save the file as UTF-8.") from None
+    return lines
+
+
+def require_equal_counts(counts: dict[str, int]) -> None:
+    if len(set(counts.values())) > 1:
+        listing = "; ".join(f"{name} has {count}" for name, count in counts.items())
+        raise InputError(f"These must have the same number of lines: {listing}.")
+
+
+def tidy(sentence: str) -> str:
+    """Composed accents, and single spaces."""
+    return " ".join(unicodedata.normalize("NFC", sentence).split())
+
+
+def is_chinese(language: str) -> bool:
+    return language[:2] == "zh"
+
+
+def words_of(sentence: str) -> list[str]:
+    """Lower-cased words for matching; each Chinese character counts as one."""
+    return re.findall(r"[\u3400-\u9fff]|[^\W\u3400-\u9fff]+", re.sub(r"&\w+;", " ", sentence.lower()))
+
+
+@cache
+def _moses(language: str) -> tuple[Any, Any, Any]:
+    from sacremoses import MosesDetokenizer, MosesPunctNormalizer, MosesTokenizer
+
+    return MosesPunctNormalizer(language), MosesTokenizer(language), MosesDetokenizer(language)
+
+
+def tokenize(sentences: Sequence[str], language: str) -> list[str]:
+    """Raw text as Multi30k's `lc.norm.tok` files have it."""
+    normalizer, tokenizer, _ = _moses(language)
+    return [tokenizer.tokenize(normalizer.normalize(line.lower()), return_str=True) for line in sentences]
+
+
+def detokenize(sentences: Sequence[str], language: str) -> list[str]:
+    return [_moses(language)[2].detokenize(line.split()) for line in sentences]

@@ -1,0 +1,1 @@
+"""Metrics, probes, significance and reports."""

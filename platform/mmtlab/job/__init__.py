@@ -1,0 +1,1 @@
+"""Typed settings, method presets and overrides."""

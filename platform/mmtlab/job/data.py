@@ -1,0 +1,110 @@
+"""Settings that say where a corpus is and how its source is masked."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from mmtlab.job.fields import Count, JobPath, JobPaths, Language, Name, Section, Words
+
+Layout = Literal["multi30k", "3am", "ambigcaps", "commute"]
+
+
+class Mask(Section):
+    keep_first: Count | None = None
+    """Cut each source to its first k words."""
+    colors: bool = False
+    """Hide English colour words."""
+    people: bool = False
+    """Hide English words for people."""
+    words: Words = []
+    """Hide these words."""
+    words_file: JobPath | None = None
+    """Hide the words in this file, one a line."""
+
+
+class Split(Section):
+    """One split: a table, parallel files, or the test set of another corpus."""
+
+    table: JobPath | None = None
+    """A .tsv or .csv file with the columns source, target and image. A bare path means this."""
+    source: JobPath | None = None
+    """Source sentences, one a line."""
+    target: JobPath | None = None
+    """Target sentences, one a line."""
+    image_list: JobPath | None = None
+    """Image names, one a line."""
+    corpus: Layout | None = None
+    """Take the split from this corpus."""
+    root: JobPath | None = None
+    """That corpus's folder."""
+    split: str = "test"
+    """Which of that corpus's splits."""
+    images: JobPaths = []
+    """Image folders for this split alone."""
+
+    @model_validator(mode="after")
+    def _one_kind(self) -> "Split":
+        kinds = [bool(self.table), bool(self.source and self.target), bool(self.corpus and self.root)]
+        if sum(kinds) != 1:
+            raise ValueError("give one of: a table; source and target files; corpus and root")
+        return self
+
+
+def _table_path(value: Any) -> Any:
+    return value if value is None or isinstance(value, dict | Split) else {"table": value}
+
+
+def _named_tests(value: Any) -> Any:
+    return value if isinstance(value, dict) else {} if value is None else {"test": value}
+
+
+SplitOrPath = Annotated[Split, BeforeValidator(_table_path)]
+
+
+class Data(Section):
+    corpus: Layout | Literal["table", "parallel"]
+    """A known corpus in its upstream layout, or your own tables or parallel files."""
+    source: Language
+    """Source language code."""
+    target: Language
+    """Target language code."""
+    root: JobPath | None = None
+    """The folder of a known corpus."""
+    images: JobPaths = []
+    """One or more folders in which to look for each image."""
+    train: SplitOrPath | None = None
+    """Your training split."""
+    valid: SplitOrPath | None = None
+    """Your validation split."""
+    test: Annotated[dict[Name, SplitOrPath], BeforeValidator(_named_tests), Field(default_factory=dict)]
+    """Test sets by name, beside those of a known corpus."""
+    only_tests: Words | None = None
+    """Use only these test sets; `[]` for none."""
+    text: Literal["tokenized", "raw"] | None = None
+    """Whether the text is lower-cased and Moses-tokenised. Default: tokenized for Multi30k, else raw."""
+    tsv_quotes: Literal["text", "spreadsheet"] | None = None
+    """Whether quotes around a TSV cell are text. Asked for only where a file leaves it open."""
+    missing_images: Literal["refuse", "drop"] = "refuse"
+    """`drop` keeps only rows whose image exists, for text-only methods too."""
+    max_words: Count = 250
+    """Longer training pairs are left out."""
+    mask: Mask = Mask()
+
+    @property
+    def tokenized(self) -> bool:
+        return self.text == "tokenized" if self.text else self.corpus == "multi30k"
+
+    @model_validator(mode="after")
+    def _complete(self) -> "Data":
+        own = self.corpus in ("table", "parallel")
+        if own and not (self.train and self.valid):
+            raise ValueError(f"corpus '{self.corpus}' needs data.train and data.valid")
+        if not own and not self.root:
+            raise ValueError(f"corpus '{self.corpus}' needs data.root, the folder that holds it")
+        if self.corpus == "commute":
+            raise ValueError("CoMMuTE has no training rows; name it under data.test")
+        if {"train", "valid"} & set(self.test):
+            raise ValueError("a test set cannot be named 'train' or 'valid'")
+        if (self.mask.colors or self.mask.people) and self.source != "en":
+            raise ValueError("mask.colors and mask.people know English only; list your words in mask.words")
+        return self

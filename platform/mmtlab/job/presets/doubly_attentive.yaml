@@ -1,0 +1,2 @@
+fusion: {module: doubly_attentive}
+vision: {encoder: microsoft/resnet-101}

@@ -1,0 +1,2 @@
+fusion: {module: gated}
+vision: {encoder: microsoft/resnet-50, pooled: true}

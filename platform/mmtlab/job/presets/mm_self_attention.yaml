@@ -1,0 +1,2 @@
+fusion: {module: mm_self_attention}
+vision: {encoder: microsoft/resnet-101}

@@ -1,0 +1,2 @@
+fusion: {module: selective}
+vision: {encoder: google/vit-base-patch16-224}

@@ -1,0 +1,1 @@
+"""The Transformer, its fusions, the pre-trained bridge, losses and beam search."""

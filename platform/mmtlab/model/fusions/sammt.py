@@ -1,0 +1,26 @@
+"""SAMMT: the pooled image is one more token. Its losses tie a pass on the real image to one on the drawn."""
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from mmtlab.job.fields import Section
+from mmtlab.job.settings import Model
+from mmtlab.model.interfaces import Fusion, ImageProjection, Memory
+from mmtlab.model.kernels import Dropout
+from mmtlab.model.layers import EncoderLayer
+from mmtlab.vision.pictures import Images
+
+
+class Sammt(Fusion):
+    supports = ("ot",)
+
+    def __init__(self, settings: Section, shape: Model, image_width: int) -> None:
+        super().__init__(settings, shape, image_width)
+        self.project, self.dropout = ImageProjection(image_width, shape.width), Dropout(shape.dropout)
+        self.layer = EncoderLayer(shape)
+
+    def forward(self, text: Tensor, mask: Tensor, images: Images) -> Memory:
+        images = images.mapped(lambda features: self.project(features.mean(1, keepdim=True)))
+        mask = pad(mask, (0, 1), value=True)
+        return Memory(self.layer(torch.cat([text, self.dropout(images.mixed)], 1), mask), mask, pair=images.pair)

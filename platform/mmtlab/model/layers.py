@@ -1,0 +1,100 @@
+"""Attention and the blocks built from it. A mask is (batch, keys), true where there is a token."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import scaled_dot_product_attention
+
+from mmtlab.job.settings import Model
+from mmtlab.model.kernels import Dropout, Linear
+
+KeysValues = tuple[Tensor, Tensor]  # each (batch, heads, keys, head width)
+
+
+class Attention(nn.Module):
+    """Multi-head attention. Set `reads_image` where the first keys are patches, and the report shows its weights."""
+
+    def __init__(self, width: int, heads: int, reads_image: bool = False) -> None:
+        super().__init__()
+        self.heads, self.reads_image = heads, reads_image
+        self.query, self.key, self.value, self.output = (Linear(width, width) for _ in range(4))
+        for projection in (self.query, self.key, self.value):
+            nn.init.xavier_uniform_(projection.weight, gain=2**-0.5)
+
+    def split(self, x: Tensor) -> Tensor:
+        return x.unflatten(-1, (self.heads, -1)).transpose(1, 2)
+
+    def project(self, context: Tensor) -> KeysValues:
+        return self.split(self.key(context)), self.split(self.value(context))
+
+    def forward(
+        self, x: Tensor, context: Tensor | KeysValues, mask: Tensor | None = None, causal: bool = False
+    ) -> Tensor:
+        keys, values = self.project(context) if isinstance(context, Tensor) else context
+        mask = None if mask is None else mask[:, None, None]
+        heads = scaled_dot_product_attention(self.split(self.query(x)), keys, values, mask, is_causal=causal)
+        return self.output(heads.transpose(1, 2).flatten(2))
+
+    def weights(self, x: Tensor, context: Tensor | KeysValues) -> Tensor:
+        """(batch, keys): the attention that each key gets, averaged over heads and queries."""
+        keys = (self.project(context) if isinstance(context, Tensor) else context)[0]
+        return (self.split(self.query(x)) @ keys.mT * keys.shape[-1] ** -0.5).softmax(-1).mean((1, 2))
+
+
+def feed_forward(width: int, hidden: int) -> nn.Module:
+    return nn.Sequential(Linear(width, hidden), nn.ReLU(inplace=True), Linear(hidden, width))
+
+
+class Residual(nn.Module):
+    """Dropout, the residual sum, and a layer norm before or after them."""
+
+    def __init__(self, shape: Model) -> None:
+        super().__init__()
+        self.norm, self.dropout, self.pre_norm = nn.LayerNorm(shape.width), Dropout(shape.dropout), shape.pre_norm
+
+    def enter(self, x: Tensor) -> Tensor:
+        return self.norm(x) if self.pre_norm else x
+
+    def forward(self, x: Tensor, branch: Tensor) -> Tensor:
+        x = self.dropout(branch, onto=x)
+        return x if self.pre_norm else self.norm(x)
+
+
+class EncoderLayer(nn.Module):
+    def __init__(self, shape: Model) -> None:
+        super().__init__()
+        self.attention, self.ffn = Attention(shape.width, shape.heads), feed_forward(shape.width, shape.ffn)
+        self.around_attention, self.around_ffn = Residual(shape), Residual(shape)
+
+    def forward(self, x: Tensor, mask: Tensor) -> Tensor:
+        """The mask's positions give keys and values; any positions after them only ask."""
+        y = self.around_attention.enter(x)
+        x = self.around_attention(
+            x, self.attention(y, y if y.shape[1] == mask.shape[1] else y[:, : mask.shape[1]], mask)
+        )
+        return self.around_ffn(x, self.ffn(self.around_ffn.enter(x)))
+
+
+class DecoderLayer(nn.Module):
+    def __init__(self, shape: Model, reads_image: bool) -> None:
+        super().__init__()
+        self.attention, self.source = Attention(shape.width, shape.heads), Attention(shape.width, shape.heads)
+        self.image = Attention(shape.width, shape.heads, reads_image=True) if reads_image else None
+        self.ffn = feed_forward(shape.width, shape.ffn)
+        self.around_attention, self.around_source, self.around_ffn = (Residual(shape) for _ in range(3))
+
+    def forward(
+        self, x: Tensor, source: KeysValues, mask: Tensor, image: KeysValues | None, past: KeysValues | None = None
+    ) -> tuple[Tensor, KeysValues]:
+        """x is (batch, length, width), or in a search (batch * beams, 1, width) with the keys so far in `past`."""
+        y = self.around_attention.enter(x)
+        keys, values = self.attention.project(y)
+        if past is not None:
+            keys, values = torch.cat([past[0], keys], 2), torch.cat([past[1], values], 2)
+        x = self.around_attention(x, self.attention(y, (keys, values), causal=past is None))
+        # A sentence's beams ask as its positions would, so the source's keys are never copied for each beam.
+        y = self.around_source.enter(x).view(len(mask), -1, x.shape[-1])
+        read = self.source(y, source, mask)
+        if self.image is not None and image is not None:
+            read = read + self.image(y, image)
+        x = self.around_source(x, read.view_as(x))
+        return self.around_ffn(x, self.ffn(self.around_ffn.enter(x))), (keys, values)

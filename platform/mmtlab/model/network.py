@@ -1,0 +1,38 @@
+"""A backbone and, for a multimodal method, a fusion."""
+
+import torch
+from torch import Tensor, nn
+
+from mmtlab.model.interfaces import Backbone, Fusion, Memory
+from mmtlab.vision.pictures import Images
+
+
+class Network(nn.Module):
+    def __init__(self, backbone: Backbone, fusion: Fusion | None, start: int, end: int) -> None:
+        super().__init__()
+        self.backbone, self.fusion, self.start, self.end = backbone, fusion, start, end
+
+    @property
+    def device(self) -> torch.device:
+        return self.backbone.output_weight.device
+
+    def encode(self, source: Tensor, mask: Tensor, images: Images | None) -> Memory:
+        """Without images the fusion is passed over, which is ImCo's NMT branch."""
+        text = self.backbone.encode(source, mask)
+        if self.fusion is None or images is None:
+            return Memory(text, mask)
+        kind = text.device.type
+        dtype = torch.get_autocast_dtype(kind) if kind != "meta" and torch.is_autocast_enabled(kind) else text.dtype
+        return self.fusion(text, mask, images.mapped(lambda features: features.to(dtype)))
+
+    def forward(self, source: Tensor, mask: Tensor, target: Tensor, images: Images | None) -> tuple[Tensor, Memory]:
+        """The decoder's state before each target token."""
+        memory = self.encode(source, mask, images)
+        return self.backbone.decode(nn.functional.pad(target[:, :-1], (1, 0), value=self.start), memory), memory
+
+    def weights(self) -> dict[str, Tensor]:
+        """Everything that is saved, a tied tensor under its first name alone."""
+        first: dict[int, tuple[str, Tensor]] = {}
+        for name, tensor in self.state_dict(keep_vars=True).items():
+            first.setdefault(id(tensor), (name, tensor.detach()))
+        return dict(first.values())

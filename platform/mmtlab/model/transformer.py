@@ -1,0 +1,83 @@
+"""The from-scratch Transformer."""
+
+import torch
+from torch import Tensor, nn
+
+from mmtlab.corpus.subwords import MAX_TOKENS
+from mmtlab.job.settings import Model
+from mmtlab.model.interfaces import Backbone, Memory
+from mmtlab.model.kernels import Dropout
+from mmtlab.model.layers import DecoderLayer, EncoderLayer, KeysValues
+
+
+class Transformer(Backbone):
+    positions: Tensor
+
+    def __init__(self, shape: Model, sizes: tuple[int, int], joint: bool, decoder_reads_image: bool) -> None:
+        super().__init__()
+        self.width = shape.width
+        self.target_embedding = nn.Embedding(sizes[1], shape.width)
+        self.source_embedding = self.target_embedding if joint else nn.Embedding(sizes[0], shape.width)
+        for embedding in (self.source_embedding, self.target_embedding):
+            nn.init.normal_(embedding.weight, std=shape.width**-0.5)
+        self.encoder = nn.ModuleList(EncoderLayer(shape) for _ in range(shape.encoder_layers))
+        self.decoder = nn.ModuleList(DecoderLayer(shape, decoder_reads_image) for _ in range(shape.decoder_layers))
+        self.encoder_norm, self.decoder_norm = (
+            nn.LayerNorm(shape.width) if shape.pre_norm else nn.Identity() for _ in range(2)
+        )
+        self.dropout = Dropout(shape.dropout)
+        angles = torch.arange(MAX_TOKENS)[:, None] * torch.logspace(0, -4, shape.width // 2)
+        self.register_buffer("positions", torch.cat([angles.sin(), angles.cos()], 1), persistent=False)
+
+    @property
+    def output_weight(self) -> Tensor:
+        return self.target_embedding.weight
+
+    def embed(self, embedding: nn.Embedding, tokens: Tensor, offset: int = 0) -> Tensor:
+        positions = self.positions[offset : offset + tokens.shape[1]]
+        return self.dropout(positions.add(embedding(tokens), alpha=self.width**0.5))
+
+    def encode(self, source: Tensor, mask: Tensor) -> Tensor:
+        x = self.embed(self.source_embedding, source)
+        for layer in self.encoder:
+            x = layer(x, mask)
+        return self.encoder_norm(x)
+
+    def decode(self, previous: Tensor, memory: Memory) -> Tensor:
+        return CachedDecoder(self, memory).run(previous)
+
+    def start(self, memory: Memory, beams: int) -> "CachedDecoder":
+        return CachedDecoder(self, memory)
+
+
+class CachedDecoder:
+    """The decoder with its keys and values: the memory's, projected once, and those of the tokens so far."""
+
+    def __init__(self, model: Transformer, memory: Memory) -> None:
+        self.model, self.mask, self.length = model, memory.mask, 0
+        self.layers = [layer for layer in model.decoder if isinstance(layer, DecoderLayer)]
+        self.source: list[KeysValues | None] = [layer.source.project(memory.states) for layer in self.layers]
+        self.image = [
+            layer.image.project(memory.image) if layer.image and memory.image is not None else None
+            for layer in self.layers
+        ]
+        self.past: list[KeysValues | None] = [None] * len(self.layers)
+
+    def run(self, tokens: Tensor) -> Tensor:
+        x = self.model.embed(self.model.target_embedding, tokens, self.length)
+        self.length += tokens.shape[1]
+        for index, layer in enumerate(self.layers):
+            x, self.past[index] = layer(x, self.source[index], self.mask, self.image[index], self.past[index])
+        return self.model.decoder_norm(x)
+
+    def step(self, tokens: Tensor) -> Tensor:
+        return self.run(tokens[:, None])[:, 0]
+
+    def select(self, beams: Tensor, sentences: Tensor | None) -> None:
+        def rows(cache: list[KeysValues | None], index: Tensor) -> list[KeysValues | None]:
+            return [pair and (pair[0].index_select(0, index), pair[1].index_select(0, index)) for pair in cache]
+
+        self.past = rows(self.past, beams)
+        if sentences is not None:
+            self.source, self.image = rows(self.source, sentences), rows(self.image, sentences)
+            self.mask = self.mask[sentences]

@@ -1,0 +1,1 @@
+"""The pipeline: Ray Data, Ray Train and Ray Tune around plain functions."""

@@ -1,0 +1,1 @@
+"""Batching, the step, the loop and checkpoints."""

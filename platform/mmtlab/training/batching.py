@@ -1,0 +1,61 @@
+"""The batch plan. It follows from the lengths, the settings and the seed, so every worker derives the same one."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from mmtlab.job.settings import Train
+from mmtlab.model.batch import Shape
+
+BUCKETS = 8
+
+
+class MicroBatch(NamedTuple):
+    rows: np.ndarray
+    shape: Shape  # its bucket's: one of at most BUCKETS, so that each can be one CUDA graph
+
+
+def bucket_limits(lengths: np.ndarray, buckets: int = BUCKETS) -> np.ndarray:
+    """The upper lengths that leave the least padding."""
+    values, counts = np.unique(lengths, return_counts=True)
+    before = np.concatenate([[0], counts.cumsum()])
+    best: list[tuple[float, list[int]]] = [(0, []), *[(math.inf, [])] * len(values)]  # for the first i values
+    for _ in range(buckets):
+        costs = np.array([cost for cost, _ in best])
+        for end in range(len(values), 0, -1):
+            options = costs[:end] + (before[end] - before[:end]) * values[end - 1]
+            start = int(options.argmin())
+            best[end] = options[start], [*best[start][1], values[end - 1]]
+    return np.array(best[-1][1])
+
+
+class BatchPlan:
+    def __init__(self, source: np.ndarray, target: np.ndarray, settings: Train, seed: int) -> None:
+        self.source, self.target, self.seed = source, target, seed
+        self.per_update = micro_batches(settings)
+        tokens = settings.tokens_per_update // self.per_update
+        lengths = np.maximum(source, target)
+        limits = bucket_limits(lengths)
+        bucket_of = np.searchsorted(limits, lengths)
+        self.buckets = []
+        for index, limit in enumerate(limits):
+            rows = np.flatnonzero(bucket_of == index)
+            batches = math.ceil(len(rows) / min(max(1, tokens // limit), settings.batch_sentences or len(rows)))
+            shape = Shape(math.ceil(len(rows) / batches), int(source[rows].max()), int(target[rows].max()))
+            self.buckets.append((rows, batches, shape))
+        self.updates_per_epoch = math.ceil(sum(batches for _, batches, _ in self.buckets) / self.per_update)
+
+    def epoch(self, number: int) -> list[list[MicroBatch]]:
+        """The epoch's updates. Each row is in exactly one micro-batch."""
+        rng, batches = np.random.default_rng([self.seed, number]), []
+        for rows, count, shape in self.buckets:
+            rows = rng.permutation(rows)
+            rows = rows[np.argsort(self.target[rows], kind="stable")]  # a CPU then skips most of the padding
+            batches += [MicroBatch(part, shape) for part in np.array_split(rows, count)]
+        batches = [batches[index] for index in rng.permutation(len(batches))]
+        return [batches[start : start + self.per_update] for start in range(0, len(batches), self.per_update)]
+
+
+def micro_batches(settings: Train) -> int:
+    return math.ceil(settings.tokens_per_update / settings.batch_tokens)

@@ -1,0 +1,198 @@
+"""The training loop, the same on one worker or many."""
+
+import math
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, distributed
+
+from mmtlab.errors import RunError
+from mmtlab.job.settings import Job, Train
+from mmtlab.model.batch import Batch, Examples, by_length
+from mmtlab.model.network import Network
+from mmtlab.model.objective import TERMS, sentence_nll
+from mmtlab.training.batching import BatchPlan
+from mmtlab.training.checkpoints import Checkpoints
+from mmtlab.training.step import Step
+from mmtlab.vision.table import upload
+from mmtlab.workspace import Workspace
+
+LOG_EVERY = 50
+Emit = Callable[[dict[str, Any]], object]
+Validated = Callable[[int, float], object]  # given the update and its validation NLL
+
+
+def learning_rate(update: int, total: int, settings: Train) -> float:
+    warmup = settings.warmup_updates(total)
+    if update <= warmup:
+        return settings.lr * update / warmup
+    if settings.schedule == "linear":
+        return settings.lr * (total + 1 - update) / (total + 1 - warmup)
+    return settings.lr * math.sqrt(warmup / update)
+
+
+@dataclass(frozen=True)
+class Update:
+    """This worker's part of one update."""
+
+    batches: list[tuple[Batch, int]]  # each with its dropout seed
+    scales: Tensor
+    tokens: int
+
+
+class Trainer:
+    def __init__(
+        self, job: Job, network: Network, train: Examples, valid: Examples, workspace: Workspace, folder: Path
+    ) -> None:
+        self.settings, self.seed, self.network, self.train, self.valid = job.train, job.seed, network, train, valid
+        together = distributed.is_initialized()
+        self.rank, self.workers = (distributed.get_rank(), distributed.get_world_size()) if together else (0, 1)
+        self.device = network.device
+        self.fixed_shapes = self.device.type == "cuda" and not job.pretrained
+        self.plan = BatchPlan(train.source.lengths, train.target.lengths, job.train, job.seed)
+        self.total = min(job.train.max_updates, (job.train.max_epochs or 10**9) * self.plan.updates_per_epoch)
+        self.step = Step(network, job.train, job.loss, capture=self.fixed_shapes and job.train.cuda_graphs)
+        self.checkpoints = Checkpoints(workspace, folder, self.step)
+        self.progress = self.checkpoints.restore()
+        self.unread: list[Tensor] = []  # each update's loss terms, still on the device
+
+    def fit(self, emit: Emit, validated: Validated = lambda update, nll: None) -> dict[str, Any]:
+        """Train to the end, and leave the final weights in the first worker's network.
+
+        That worker calls `emit` with progress and records, and `validated` while the validated weights are in place.
+        """
+        settings, progress, resumed_from = self.settings, self.progress, self.progress.update
+        emit = emit if self.rank == 0 else lambda event: None
+        emit({"update": resumed_from, "total": self.total, "records": list(progress.history)})
+        started = time.monotonic() - progress.seconds
+        saved = shown = time.monotonic()
+        self.network.train()
+        for update in self._updates():
+            if settings.patience and progress.since_best >= settings.patience:
+                break
+            for batch, seed in update.batches:
+                self.step.accumulate(batch, update.scales, seed)
+            progress.update += 1
+            progress.tokens += update.tokens
+            self.unread.append(self.step.update(progress.update, learning_rate(progress.update, self.total, settings)))
+
+            now, records = time.monotonic(), []
+            interval = settings.validate_every or self.plan.updates_per_epoch
+            validates = progress.update % interval == 0 or progress.update == self.total
+            saves = self.rank == 0 and now - saved >= settings.checkpoint_seconds
+            if validates or saves or progress.update % LOG_EVERY == 0:
+                records.append(self._record())
+            if validates:
+                self._validate(records[0], validated)
+            progress.seconds = time.monotonic() - started
+            if saves:
+                self.checkpoints.save(progress)
+                saved = now
+            if records or now - shown > 0.5:
+                emit({"update": progress.update, "total": self.total, "records": records})
+                shown = now
+        return {"resumed_from": resumed_from, **self._finish()}
+
+    def _updates(self) -> Iterator[Update]:
+        """The updates still to make. For a GPU, a thread gathers each one's features during the one before."""
+        updates = self._gathered(self.progress.update)
+        if self.device.type != "cuda":
+            yield from updates
+            return
+        with ThreadPoolExecutor(1, initializer=torch.cuda.set_device, initargs=(self.device,)) as pool:
+            coming = pool.submit(next, updates, None)
+            while update := coming.result():
+                coming = pool.submit(next, updates, None)
+                yield update
+
+    def _gathered(self, done: int) -> Iterator[Update]:
+        while done < self.total:
+            epoch, position = divmod(done, self.plan.updates_per_epoch)
+            for micros in self.plan.epoch(epoch)[position:][: self.total - done]:
+                rows = np.concatenate([micro.rows for micro in micros])
+                tokens = int(self.train.target.lengths[rows].sum())
+                seeds = np.random.SeedSequence([self.seed, done]).generate_state(len(micros)).tolist()
+                own = list(zip(micros, seeds, strict=True))[self.rank :: self.workers]
+                batches = [(self.train.batch(m.rows, m.shape if self.fixed_shapes else None), seed) for m, seed in own]
+                yield Update(batches, upload(np.array([1 / tokens, 1 / len(rows)], np.float32), self.device), tokens)
+                done += 1
+
+    def _record(self) -> dict[str, float]:
+        """The mean terms since the last record. Only this and validation wait for the device."""
+        terms, update = torch.stack(self.unread).cpu(), self.progress.update
+        self.unread.clear()
+        if not (finite := terms[:, 0].isfinite()).all():
+            first = update - len(terms) + 1 + int(finite.int().argmin())
+            raise RunError(
+                f"The loss became NaN or infinite at update {first}. Try a lower train.lr or a longer warm-up."
+            )
+        means = dict(zip(TERMS, terms.mean(0).tolist(), strict=True))
+        record = {"update": update, "lr": learning_rate(update, self.total, self.settings)}
+        self.progress.history.append(record := record | {name: means[name] for name in self.step.active})
+        return record
+
+    def _validate(self, record: dict[str, float], validated: Validated) -> None:
+        progress = self.progress
+        with self._evaluating(self.step.ema):
+            nll = record["valid_nll"] = self._valid_nll(self.rank, self.workers)
+            if not math.isfinite(nll):
+                raise RunError(f"The validation loss became NaN at update {progress.update}. Try a lower train.lr.")
+            if self.rank == 0:
+                self.checkpoints.snapshot(progress.update)
+                validated(progress.update, nll)
+        progress.recent = [*progress.recent, progress.update][-self.settings.average :]
+        progress.since_best += 1
+        if progress.best_nll is None or nll < progress.best_nll:
+            progress.best_nll, progress.best_update, progress.since_best = nll, progress.update, 0
+
+    @contextmanager
+    def _evaluating(self, weights: Tensor | None) -> Iterator[None]:
+        own = None if weights is None else self.step.weights.clone()
+        if weights is not None:
+            self.step.weights.copy_(weights)
+        self.network.eval()
+        yield
+        self.network.train()
+        if own is not None:
+            self.step.weights.copy_(own)
+
+    @torch.no_grad()
+    def _valid_nll(self, rank: int = 0, workers: int = 1) -> float:
+        """Plain NLL for each target token, in nats."""
+        total = torch.zeros((), dtype=torch.float64, device=self.device)
+        lengths = np.maximum(self.valid.source.lengths, self.valid.target.lengths)
+        batches = by_length(lengths, self.settings.batch_tokens, 4 * (self.settings.batch_sentences or 128))
+        with self.step.autocast():
+            for rows in list(batches)[rank::workers]:
+                total += sentence_nll(self.network, self.valid.batch(rows)).sum()
+        if workers > 1:
+            distributed.all_reduce(total)
+        return total.item() / int(self.valid.target.lengths.sum())
+
+    def _finish(self) -> dict[str, Any]:
+        """Take the average of the last snapshots, or the best one where that validates better."""
+        progress = self.progress
+        if self.rank:
+            return {}
+        self.network.eval()
+        self.step.weights.copy_(self.checkpoints.average(progress.recent))
+        nll, chosen = self._valid_nll(), progress.recent
+        if progress.best_nll is not None and progress.best_nll < nll:
+            nll, chosen = progress.best_nll, [progress.best_update]
+            self.step.weights.copy_(self.checkpoints.average(chosen))
+        return {
+            "updates": progress.update,
+            "seconds": round(progress.seconds, 2),
+            "target_tokens": progress.tokens,
+            "valid_nll": nll,
+            "averaged_updates": chosen,
+            "parameters": sum(weight.numel() for weight in self.network.parameters()),
+            "history": progress.history,
+        }

@@ -1,0 +1,1 @@
+"""Image generators, frozen encoders and the feature store."""
