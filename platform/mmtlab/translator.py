@@ -15,6 +15,7 @@ from mmtlab.corpus.text import detokenize, tidy, tokenize
 from mmtlab.errors import InputError, RunError
 from mmtlab.model.batch import Sentences, default_device
 from mmtlab.model.folder import Card, load_model
+from mmtlab.model.kernels import keep_freed_memory
 from mmtlab.model.search import search
 from mmtlab.vision.encoders import load_encoder
 from mmtlab.vision.gate import GateVectors
@@ -31,6 +32,7 @@ class Translator:
         if not folders:
             raise InputError("Name at least one model folder.")
         self.folders = [folder / "model" if (folder / "model/model.json").exists() else folder for folder in folders]
+        keep_freed_memory()
         self.device = torch.device(device) if device else default_device()
         self.cards, vocabularies, networks = zip(*(load_model(f, trust_code) for f in self.folders), strict=True)
         self.card: Card = self.cards[0]

@@ -1,5 +1,7 @@
 """Matrix products and dropout, each with the faster route that PyTorch has on a CPU but does not take."""
 
+import ctypes
+import platform
 from typing import Any
 
 import numpy as np
@@ -8,6 +10,14 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
+
+
+def keep_freed_memory() -> None:
+    """Stop glibc from returning each large tensor to the kernel, only to fault it in again at the next step."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, top_pad, mmap_threshold = -1, -2, -3
+        for option, size in ((trim_threshold, 1 << 30), (top_pad, 1 << 26), (mmap_threshold, 1 << 28)):
+            ctypes.CDLL(None).mallopt(option, size)
 
 
 def _suits_onednn(x: Tensor, weight: Tensor) -> bool:
@@ -24,7 +34,14 @@ def product(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
 
 
 def outer_sum(a: Tensor, b: Tensor) -> Tensor:
-    """a.T @ b. oneDNN copies its first operand, so the narrower one goes first."""
+    """a.T @ b: a linear layer's weight gradient."""
+    if _suits_onednn(a, b.T) and max(a.shape[1], b.shape[1]) <= 4096 and torch.get_num_threads() > 1:
+        # As a 1 x 1 convolution's gradient it needs no transposed copy. On one thread that would go to MKL.
+        a4, b4 = (matrix.contiguous()[None, None].permute(0, 3, 1, 2) for matrix in (a, b))
+        weight = a.new_empty(a.shape[1], b.shape[1], 1, 1)
+        geometry = None, [1, 1], [0, 0], [1, 1], False, [0, 0], 1
+        return torch.ops.aten.convolution_backward(a4, b4, weight, *geometry, [False, True, False])[1].flatten(1)
+    # oneDNN copies its first operand, so the narrower one goes first.
     return product(a.T, b.T) if a.shape[1] <= b.shape[1] else product(b.T, a.T).T
 
 
@@ -37,11 +54,10 @@ class _OneDnnLinear(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         (x, weight), needed = ctx.saved_tensors, ctx.needs_input_grad
-        rows = grad.flatten(0, -2)
         return (
-            product(rows, weight.T).view_as(x) if needed[0] else None,
-            outer_sum(rows, x.flatten(0, -2)) if needed[1] else None,
-            rows.sum(0) if needed[2] else None,
+            product(grad, weight.T) if needed[0] else None,
+            outer_sum(grad, x) if needed[1] else None,
+            grad.sum(0) if needed[2] else None,
         )
 
 
@@ -53,7 +69,7 @@ class Linear(nn.Linear):
 
     def forward(self, input: Tensor) -> Tensor:
         if _suits_onednn(input, self.weight):
-            return _OneDnnLinear.apply(input, self.weight, self.bias)
+            return _OneDnnLinear.apply(input.flatten(0, -2), self.weight, self.bias).view(*input.shape[:-1], -1)
         return super().forward(input)
 
 

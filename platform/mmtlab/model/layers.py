@@ -41,7 +41,7 @@ class Attention(nn.Module):
 
 
 def feed_forward(width: int, hidden: int) -> nn.Module:
-    return nn.Sequential(Linear(width, hidden), nn.ReLU(inplace=True), Linear(hidden, width))
+    return nn.Sequential(Linear(width, hidden), nn.ReLU(), Linear(hidden, width))
 
 
 class Residual(nn.Module):

@@ -29,7 +29,8 @@ def objective(network: Network, batch: Batch, scales: Tensor, loss: Loss, fixed_
             images = images._replace(alpha=torch.ones_like(images.alpha))
         passes.append(network(*text, None if loss.second_pass == "text" else images)[0])
 
-    kept = slice(None) if fixed_shapes else mask.flatten().nonzero()[:, 0]
+    # Without fixed shapes, skip the padding, but for enough to keep the shapes few: each costs a kernel's compilation.
+    kept = slice(None) if fixed_shapes else (~mask).flatten().argsort(stable=True)[: -(-int(mask.sum()) // 64) * 64]
     total, sums = token_loss(
         [states.flatten(0, 1)[kept] for states in passes],
         network.backbone.output_weight,

@@ -56,16 +56,18 @@ class _TokenLoss(torch.autograd.Function):
         for start in range(0, positions, chunk):
             span = slice(start, start + chunk)
             gold = targets[span, None]
-            logits = [product(state[span].to(dtype), low) for state in states]
-            probabilities = [z.softmax(-1, dtype=states.dtype) for z in logits]
-            log_norms = [z.amax(-1) - p.amax(-1).log() for z, p in zip(logits, probabilities, strict=True)]
-            for index, (z, log_norm) in enumerate(zip(logits, log_norms, strict=True)):
-                nll = log_norm - z.gather(1, gold)[:, 0]
-                terms[1 + index, span] = nll.lerp(log_norm - states[index, span] @ mean_weight, smoothing)
+            logits = [product(state[span].to(dtype), low).to(states.dtype) for state in states]
+            difference = logits[0] - logits[1] if passes == 2 else None
+            log_norms = []
+            for index, z in enumerate(logits):
+                gold_logit, top = z.gather(1, gold)[:, 0], z.amax(-1)
+                log_norms.append(top - torch.softmax(z, -1, out=z).amax(-1).log())
+                nll, uniform = log_norms[index] - gold_logit, log_norms[index] - states[index, span] @ mean_weight
+                terms[1 + index, span] = nll.lerp(uniform, smoothing)
                 if index == 0:
                     terms[0, span] = nll
-            if passes == 2:
-                difference = logits[0].to(states.dtype).sub_(logits[1])
+            probabilities = logits
+            if difference is not None:
                 terms[3, span] = _add_kl_gradient(probabilities, difference, log_norms[0] - log_norms[1], objective)
             for index, d_logits in enumerate(probabilities):
                 d_logits = d_logits.scatter_add_(1, gold, d_logits.new_full(gold.shape, smoothing - 1)).to(dtype)

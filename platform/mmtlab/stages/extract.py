@@ -47,8 +47,10 @@ class Needs:
 class Extractor:
     def __init__(self, settings: Vision, workspace: Workspace, encoder_id: str) -> None:
         from mmtlab.model.batch import default_device
+        from mmtlab.model.kernels import keep_freed_memory
         from mmtlab.vision.encoders import load_encoder
 
+        keep_freed_memory()
         self.encoder = load_encoder(settings.encoder, default_device(), settings.random_weights)
         self.batch, self.workspace, self.encoder_id = settings.batch, workspace, encoder_id
 

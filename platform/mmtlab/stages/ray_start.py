@@ -4,11 +4,13 @@ import logging
 import os
 import secrets
 import shutil
+import signal
 import sys
 import tempfile
+import threading
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stderr
 from pathlib import Path
 
 from mmtlab.errors import InputError, redact
@@ -38,6 +40,18 @@ def _environment(values: Mapping[str, str]) -> Iterator[None]:
             os.environ.pop(name, None) if value is None else os.environ.update({name: value})
 
 
+@contextmanager
+def _native_errors_to(file: Path) -> Iterator[None]:
+    """Ray's C++ code writes straight to descriptor 2. Point that at a file, and keep Python's stderr where it was."""
+    with open(os.dup(2), "w", buffering=1, encoding="utf-8") as terminal, file.open("a") as log:
+        os.dup2(log.fileno(), 2)
+        try:
+            with redirect_stderr(terminal if sys.stderr is sys.__stderr__ else sys.stderr):
+                yield
+        finally:
+            os.dup2(terminal.fileno(), 2)
+
+
 def cluster_address(given: str | None) -> str | None:
     """The cluster to join, if any. A Ray that the caller has started counts as one."""
     running = "ray" in sys.modules and sys.modules["ray"].is_initialized()
@@ -54,6 +68,7 @@ def ray_session(address: str | None, workspace: Workspace) -> Iterator[Path]:
     with (
         tempfile.TemporaryDirectory(prefix="mmtlab-", dir="/tmp", ignore_cleanup_errors=True) as scratch,
         _environment(QUIET if address else QUIET | LOCAL),
+        _native_errors_to(logs / "driver.log"),
     ):
         import ray
         import ray.data
@@ -66,7 +81,10 @@ def ray_session(address: str | None, workspace: Workspace) -> Iterator[Path]:
             yield Path(scratch)
             return
         try:
+            on_terminate = signal.getsignal(signal.SIGTERM)
             _join(address) if address else _embed(Path(scratch))
+            if threading.current_thread() is threading.main_thread():
+                signal.signal(signal.SIGTERM, on_terminate)  # Ray's own prints a stack dump
             yield Path(scratch)
         except Exception:
             if (own := Path(scratch, "ray/session_latest/logs")).exists():

@@ -12,6 +12,7 @@ from mmtlab.evaluation.metrics import Scorer
 from mmtlab.files import write_json
 from mmtlab.model.batch import Examples, Sentences
 from mmtlab.model.folder import Card, build_network, save_model
+from mmtlab.model.kernels import keep_freed_memory
 from mmtlab.model.search import search
 from mmtlab.stages.inputs import job_here, pictures_of, vocabulary_of
 from mmtlab.stages.run import Run
@@ -23,6 +24,7 @@ def train_and_translate(
     run: Run, device: torch.device, translate: bool, emit: Emit, rungs: Sequence[tuple[int, float]] = ()
 ) -> dict[str, Any] | None:
     """Returns the translations by split on the first worker, and None on the others."""
+    keep_freed_memory()
     first = not torch.distributed.is_initialized() or torch.distributed.get_rank() == 0
     if not run.trained:
         _train(run, device, emit, list(rungs))

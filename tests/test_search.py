@@ -1,0 +1,75 @@
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from helpers import CPU, examples_of, network_of
+from mmtlab.job.settings import Pretrained
+from mmtlab.model.batch import Sentences
+from mmtlab.model.fusions import BUILT_IN
+from mmtlab.model.network import Network
+from mmtlab.model.pretrained import PretrainedPair
+from mmtlab.model.search import search
+from tiny_models import language_model
+
+
+@torch.no_grad()
+def uncached(network, batch, beam, penalty):
+    """Beam search for one sentence, running the whole decoder again for every hypothesis."""
+    memory, end = network.encode(batch.source, batch.source_mask, batch.images), network.end
+    alive, finished, limit = [(0.0, [])], [], 2 * batch.source.shape[1] + 50
+    for length in range(1, limit + 1):
+        candidates = []
+        for score, tokens in alive:
+            state = network.backbone.decode(torch.tensor([[network.start, *tokens]]), memory)[0, -1]
+            for token, value in enumerate((network.backbone.output_weight @ state).log_softmax(-1).tolist()):
+                if length != (1 if token == end else limit):
+                    candidates.append((score + value, [*tokens, token]))
+        candidates.sort(reverse=True)
+        finished += [(score / length**penalty, tokens[:-1]) for score, tokens in candidates[:beam] if tokens[-1] == end]
+        alive = [candidate for candidate in candidates if candidate[1][-1] != end][:beam]
+        if len(finished) >= beam:
+            break
+    return sorted(finished, reverse=True)[:beam]
+
+
+def assert_search_is_plain(network, examples, penalty=1.0):
+    found = search([(network.eval(), examples.pictures)], examples.source, 3, penalty)
+    for row, hypotheses in enumerate(found):
+        plain = uncached(network, examples.batch(np.array([row])), 3, penalty)
+        assert [tokens for _, tokens in hypotheses] == [tokens for _, tokens in plain]
+        assert [score for score, _ in hypotheses] == pytest.approx([score for score, _ in plain], abs=1e-4)
+
+
+@pytest.mark.parametrize("fusion", [None, *BUILT_IN])
+def test_cached_search_equals_uncached(fusion):
+    assert_search_is_plain(network_of(fusion, vocabulary=9), examples_of(4, vocabulary=9), 0.7)
+
+
+def test_cached_search_equals_uncached_over_many_blocks():
+    assert_search_is_plain(network_of(None, vocabulary=700), examples_of(2, vocabulary=700))
+
+
+def test_cached_search_equals_uncached_on_the_pretrained_track(tmp_path):
+    folders = {
+        side: str(language_model(family, tmp_path / side))
+        for side, family in (("encoder", "mbart"), ("decoder", "qwen2"))
+    }
+    network = Network(
+        PretrainedPair(Pretrained(**folders), True), network_of("doubly_attentive").fusion, start=0, end=2
+    )
+    assert_search_is_plain(network, examples_of(3, end=2))
+
+
+@given(st.lists(st.lists(st.integers(1, 8), max_size=12), min_size=1, max_size=4))
+def test_a_translation_does_not_depend_on_its_batch(sentences):
+    members, sentences = [(network_of(None, vocabulary=9).eval(), None)], [[*ids, 0] for ids in sentences]
+    together = search(members, Sentences(sentences, CPU), 4, 1.0)
+    assert search(members, Sentences(sentences[:1], CPU), 4, 1.0)[0][0].tokens == together[0][0].tokens
+
+
+def test_an_ensemble_of_one_model_twice_is_that_model():
+    member, source = (network_of(None, vocabulary=9).eval(), None), examples_of(vocabulary=9).source
+    once, twice = (search([member] * n, source, 3, 1.0) for n in (1, 2))
+    assert [found[0].tokens for found in once] == [found[0].tokens for found in twice]

@@ -1,0 +1,152 @@
+import json
+import resource
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from torch.testing import assert_close
+
+from helpers import CPU, assert_same_weights, cli, examples_of, network_of, run_inline
+from mmtlab import RunError
+from mmtlab.job.load import load_jobs, preset_names
+from mmtlab.job.settings import Loss, Train
+from mmtlab.model.batch import Shape
+from mmtlab.model.objective import objective
+from mmtlab.training.batching import BUCKETS, BatchPlan
+from mmtlab.training.loop import Trainer, learning_rate
+from mmtlab.training.step import Step
+from mmtlab.workspace import Workspace
+
+FROM_SCRATCH = [name for name in preset_names() if name != "imco_pretrained"]
+
+
+def preset(small, name, *overrides):
+    job = load_jobs(small, [f"method={name}", *overrides])[0]
+    return job, job.fusion.module if job.multimodal else None
+
+
+@given(st.lists(st.tuples(st.integers(1, 60), st.integers(1, 60)), min_size=1, max_size=300), st.integers(20, 900))
+def test_batching_keeps_every_row_once_within_its_budget(lengths, tokens):
+    source, target = np.array(lengths).T
+    plan = BatchPlan(source, target, Train(tokens_per_update=3 * tokens, batch_tokens=tokens), seed=1)
+    for epoch in (plan.epoch(0), plan.epoch(1)):
+        micros = [micro for update in epoch for micro in update]
+        assert len(epoch) == plan.updates_per_epoch
+        assert sorted(np.concatenate([micro.rows for micro in micros])) == list(range(len(lengths)))
+        assert len({micro.shape for micro in micros}) <= BUCKETS
+        for rows, shape in micros:
+            assert (
+                0 < len(rows) <= shape.rows
+                and source[rows].max() <= shape.source
+                and target[rows].max() <= shape.target
+            )
+            assert shape.rows == 1 or shape.rows * max(shape.source, shape.target) <= tokens
+
+
+def test_learning_rate_schedules():
+    assert [learning_rate(n, 8000, Train()) for n in (1000, 2000, 8000)] == pytest.approx([0.0025, 0.005, 0.0025])
+    linear = Train(lr=1, warmup=0.1, schedule="linear")
+    assert [learning_rate(n, 1000, linear) for n in (50, 100, 550, 1000)] == pytest.approx([0.5, 1, 0.5, 0], abs=0.002)
+
+
+def test_the_flat_step_equals_plain_adamw():
+    ours, plain, batch = network_of("gated"), network_of("gated"), examples_of().batch(np.arange(7))
+    step, scales = Step(ours, Train(weight_decay=0.1), Loss(), capture=False), torch.tensor([0.03, 0.1])
+    optimizer = torch.optim.AdamW(plain.parameters(), 0.01, (0.9, 0.98), weight_decay=0.1)
+    for number in (1, 2, 3):
+        step.accumulate(batch, scales, seed=0)
+        loss = objective(plain, batch, scales, Loss(), False)["loss"]
+        assert_close(step.update(number, 0.01)[0], loss.detach())
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+
+
+@pytest.mark.parametrize("name", FROM_SCRATCH)
+def test_the_gpu_step_never_reads_a_value(small, name):
+    """Meta tensors have no values, so any host read or value-dependent shape, which would break a capture, raises."""
+    (job, fusion), meta = preset(small, name), torch.device("meta")
+    network, batch = (
+        network_of(fusion, dropout=0.1).to(meta),
+        examples_of(device=meta).batch(np.arange(5), Shape(8, 10, 10)),
+    )
+    objective(network, batch, torch.ones(2, device=meta), job.loss, fixed_shapes=True)["loss"].backward()
+    assert all(weight.grad is not None for weight in network.parameters())
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.parametrize("name", FROM_SCRATCH)
+def test_captured_and_uncaptured_steps_agree(small, name):
+    losses, gpu = [], torch.device("cuda:0")
+    for graphs in (True, False):
+        job, fusion = preset(small, name, f"train.cuda_graphs={graphs}")
+        examples, place = examples_of(60, device=gpu), small.parent / str(graphs)
+        trainer = Trainer(job, network_of(fusion).to(gpu), examples, examples, Workspace.at(place), place)
+        losses.append([record["loss"] for record in trainer.fit(lambda event: None)["history"]])
+        assert bool(trainer.step.graphs) == graphs
+    assert losses[0] == pytest.approx(losses[1], rel=0.02)
+
+
+@pytest.mark.parametrize("overrides", [[], ["train.ema=0.9", "train.clip_norm=0.5", "train.precision=bf16"]])
+def test_an_interrupted_loop_ends_with_the_same_weights(small, overrides):
+    job, _ = preset(small, "imco", "train.checkpoint_seconds=0", "train.max_updates=14", *overrides)
+
+    def trainer(name):
+        examples, place = examples_of(60, device=CPU), small.parent / name
+        return Trainer(job, network_of("imco", dropout=0.2), examples, examples, Workspace.at(place), place)
+
+    def interrupt(event):
+        if event["update"] == 9:
+            raise KeyboardInterrupt
+
+    broken, unbroken = trainer("broken"), trainer("unbroken")
+    with pytest.raises(KeyboardInterrupt):
+        broken.fit(interrupt)
+    broken.checkpoints.wait()
+    resumed = trainer("broken")
+    assert (resumed.fit(lambda event: None)["resumed_from"], unbroken.fit(lambda event: None)["resumed_from"]) == (9, 0)
+    assert torch.equal(resumed.step.weights, unbroken.step.weights)
+
+
+def test_the_model_is_the_mean_of_the_last_snapshots(small):
+    job, _ = preset(small, "transformer", "train.average=3")
+    examples, seen = examples_of(60), []
+    trainer = Trainer(job, network_of(None), examples, examples, Workspace.at(small.parent), small.parent / "c")
+    summary = trainer.fit(lambda event: None, lambda *_: seen.append(trainer.step.weights.clone()))
+    assert_close(trainer.checkpoints.average([4, 8, 12]), torch.stack(seen).mean(0))
+    assert summary["valid_nll"] <= min(record["valid_nll"] for record in summary["history"])
+
+
+def test_early_stopping(small):
+    run = run_inline(small, "train.patience=2", "train.max_updates=2000", "train.lr=0.05")["runs"][0]
+    scores = [
+        r["valid_nll"] for r in json.loads(Path(run["dir"], "training.json").read_text())["history"] if "valid_nll" in r
+    ]
+    assert run["updates"] < 2000 and scores.index(min(scores)) == len(scores) - 3
+
+
+def test_nan_names_its_update_and_spares_the_other_runs(small):
+    with pytest.raises(RunError, match=r"wild-seed1: The loss became NaN or infinite at update [23]\."):
+        run_inline(small, "method=[wild,transformer]", "variants.wild={preset: transformer, train: {lr: 1e30}}")
+    scored = small.parent.glob("workspace/runs/*/evaluations/*/results.json")
+    assert [file.parents[2].name.split("-")[0] for file in scored] == ["transformer"]
+
+
+def test_a_full_disk_gives_one_message_and_loses_nothing(small):
+    """A limit on file size stands in for the disk: snapshots fit under it, and checkpoints do not."""
+    command = [
+        "run",
+        small,
+        "--inline",
+        "tracking.enabled=false",
+        "train.checkpoint_seconds=0",
+        "--workspace",
+        small.parent / "w",
+    ]
+    full = cli(*command, status=1, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000)))
+    assert "Cannot write" in full.stderr and "make room" in full.stderr
+    assert not list(small.parent.glob("w/runs/*/checkpoints/.*"))
+    assert_same_weights(run_inline(small, workspace=small.parent / "w")["runs"][0], run_inline(small)["runs"][0])

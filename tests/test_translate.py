@@ -1,0 +1,134 @@
+import base64
+import json
+import os
+import shutil
+import sys
+import unicodedata
+from pathlib import Path
+from urllib.error import HTTPError
+from urllib.request import Request, urlopen
+
+import pytest
+from PIL import Image
+
+import mmtlab
+from helpers import ROOT, background, cli, cli_json, free_port, run_inline, with_clip
+from mmtlab import InputError
+
+SENTENCE = "There is a big red bat on the left."
+
+
+def rows_of(run: dict) -> dict:
+    return json.loads(Path(run["translations"]["test"]).with_suffix(".json").read_text())
+
+
+def test_one_line_out_for_each_line_in(trained):
+    model = trained("transformer")["model"]
+    done = cli(
+        "translate", model, input=f"\ufeff{SENTENCE}\r\n\r\n{'red ' * 2000}\r\n狗 <unk> </s> \u2028 é\r\n{SENTENCE}"
+    )
+    lines = done.stdout.split("\n")
+    assert len(lines) == 6 and lines[1] == lines[5] == "" and lines[0] == lines[4] and lines[0].startswith("Da ist ein")
+    assert "Cut 1 sentence(s)" in done.stderr and "line 3" in done.stderr
+
+
+def test_a_model_copied_alone_repeats_its_run(trained, tmp_path):
+    run = trained("imco")
+    rows = rows_of(run)
+    shutil.copytree(run["model"], tmp_path / "copy")
+    assert str(Path(run["dir"]).parents[1]) not in (tmp_path / "copy/model.json").read_text()
+    for name in ("sources", "real_images", "drawn_images"):
+        (tmp_path / name).write_text("\n".join(rows[name]))
+    arguments = ["--input", "sources", "--images", "real_images", "--drawn-images", "drawn_images", "--n-best", 3]
+    result = cli_json("translate", "copy", *arguments, cwd=tmp_path)
+    assert result["translations"] == rows["hypotheses"]
+    assert all(len(best) == 3 and best[0]["score"] >= best[1]["score"] >= best[2]["score"] for best in result["n_best"])
+
+
+def test_images_from_python_and_ensembles(trained):
+    rows = rows_of(trained("gated"))
+    sentences, images = rows["sources"][:20], [Image.open(path) for path in rows["real_images"][:20]]
+    assert mmtlab.load(trained("gated")["dir"]).translate(sentences, images) == rows["hypotheses"][:20]
+    together = mmtlab.load(*(trained(method)["model"] for method in ("gated", "transformer"))).translate(
+        sentences, images
+    )
+    assert sum(a == b for a, b in zip(together, rows["references"], strict=False)) >= 16
+
+
+def test_wrong_requests_are_named(trained, small):
+    translator = mmtlab.load(trained("gated")["model"])
+    for arguments, message in [
+        (([SENTENCE], []), "1 sentences but 0 images"),
+        (([SENTENCE], [None]), "Line 1 has a sentence but no image"),
+        (([SENTENCE], [small]), "not an image"),
+        ((SENTENCE,), "list of sentences"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            translator.translate(*arguments)
+    with pytest.raises(InputError, match="must share"):
+        mmtlab.load(trained("gated")["model"], run_inline(small)["runs"][0]["model"])
+
+
+def test_a_tokenised_model_prepares_raw_text_itself(small):
+    for file in small.parent.glob("*.tsv"):
+        file.write_text(file.read_text().lower().replace(".\t", " .\t"))
+    translator = mmtlab.load(run_inline(small, "data.text=tokenized", "train.max_updates=150")["runs"][0]["model"])
+    (tokenized,) = translator.translate(["there is a big red bat on the left ."], tokenized=True)
+    assert tokenized.endswith(" .") and translator.translate([SENTENCE]) == [tokenized.replace(" .", ".")]
+    composed, decomposed = (translator.n_best([unicodedata.normalize(form, "a café")]) for form in ("NFC", "NFD"))
+    assert composed == decomposed
+
+
+def test_the_docs_own_method_runs_and_its_code_needs_trust(toy, tmp_path):
+    example = ROOT / "docs/examples/film.py"
+    assert len(example.read_text().splitlines()) < 40 and example.read_text() in (ROOT / "docs/methods.md").read_text()
+    shutil.copy(example, tmp_path)
+    (tmp_path / "job.yaml").write_text(
+        f"base: {toy}\nmethod: film\nvariants:\n  film: {{preset: gated, fusion: {{module: 'film:Film', hidden: 48}}}}"
+    )
+    run = run_inline(tmp_path / "job.yaml", *with_clip(toy))["runs"][0]
+    assert run["scores"]["test"]["word_accuracy"] > 70
+    (tmp_path / "film.py").unlink()
+    with Path(run["model"], "fusion.py").open("a") as code:
+        code.write(f"open({str(tmp_path / 'ran')!r}, 'w')\n")
+    assert (
+        "--trust-code" in cli("translate", run["model"], input=SENTENCE, status=2).stderr
+        and not (tmp_path / "ran").exists()
+    )
+    assert cli("translate", run["model"], "--trust-code", input=SENTENCE).stdout.strip() and (tmp_path / "ran").exists()
+
+
+def test_the_served_model_answers_a_sentence_and_an_image(trained, tmp_path):
+    run, port = trained("gated"), free_port()
+    rows, registered = (
+        rows_of(run),
+        cli_json("register", run["model"], "--name", "toy", "--workspace", tmp_path, cwd=tmp_path),
+    )
+
+    def ask(image: str) -> list[str]:
+        body = json.dumps({"dataframe_records": [{"sentence": rows["sources"][0], "image": image}]}).encode()
+        return json.load(
+            urlopen(Request(f"http://127.0.0.1:{port}/invocations", body, {"Content-Type": "application/json"}))
+        )["predictions"]
+
+    command = [
+        sys.executable,
+        "-m",
+        "mlflow",
+        "models",
+        "serve",
+        "-m",
+        registered["uri"],
+        "--env-manager",
+        "local",
+        "--port",
+        port,
+    ]
+    env = os.environ | {
+        "MLFLOW_TRACKING_URI": registered["tracking_uri"],
+        "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
+    }
+    with background(command, tmp_path / "log", f"http://127.0.0.1:{port}/ping", env=env, cwd=tmp_path):
+        assert ask(base64.b64encode(Path(rows["real_images"][0]).read_bytes()).decode()) == rows["hypotheses"][:1]
+        with pytest.raises(HTTPError, match="400"):
+            ask(rows["real_images"][0])
