@@ -2,13 +2,12 @@
 
 fairseq does not import on Python 3.11, so it lives in an environment of its own:
 
-    micromamba create -p DIR -c conda-forge python=3.10 fairseq pip && DIR/bin/pip install subword-nmt
+    micromamba create -p DIR -c conda-forge python=3.10 fairseq pip && DIR/bin/pip install subword-nmt ctranslate2
 """
 
 import json
 import os
 import subprocess
-import time
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -50,19 +49,18 @@ class Fairseq:
         prefixes = [word for split in SPLITS for word in (f"--{split}pref", split)]
         self.call("fairseq-preprocess", "-s", "en", "-t", "de", *prefixes, "--joined-dictionary", "--destdir", "bin")
 
-    def train(self, updates: int, save: str = "checkpoints") -> dict[str, float]:
-        """Train, and return the command's wall time, its target tokens and its last validation NLL in bits."""
+    def train(self, updates: int) -> dict[str, float]:
+        """Train, and return the time in its loop, its target tokens and its last validation NLL in bits."""
         device = ["--fp16"] if self.gpu else ["--cpu"]
-        start = time.perf_counter()
-        log = self.call("fairseq-train", "bin", *RECIPE.split(), "--max-update", updates, "--save-dir", save, *device)
-        seconds = time.perf_counter() - start
-        (self.folder / f"{save}.log").write_text(log)
+        log = self.call("fairseq-train", "bin", *RECIPE.split(), "--max-update", updates, *device)
+        (self.folder / "train.log").write_text(log)
         records = [json.loads(line[line.index("{") :]) for line in log.splitlines() if '{"epoch"' in line]
         epochs = [record for record in records if "train_wpb" in record]
         ends = [0, *(int(epoch["train_num_updates"]) for epoch in epochs)]
         tokens = sum(float(epoch["train_wpb"]) * (ends[i + 1] - ends[i]) for i, epoch in enumerate(epochs))
         bits = float([record for record in records if "valid_nll_loss" in record][-1]["valid_nll_loss"])
-        return {"seconds": seconds, "tokens": tokens, "valid_nll_bits": bits}
+        loop = float(log.rpartition("done training in ")[2].split()[0])
+        return {"loop_seconds": loop, "tokens": tokens, "valid_nll_bits": bits}
 
     def translate(self, split: str) -> list[str]:
         """Beam 5 with the last checkpoint, in the order of the input."""

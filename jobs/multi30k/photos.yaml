@@ -10,7 +10,7 @@ vision: {encoder: microsoft/resnet-50}
 imagine: {generator: retrieval}
 gate: fixed
 subwords: {merges: 2000, joint: true}
-model: {encoder_layers: 2, decoder_layers: 2, dropout: 0.2}
+model: {encoder_layers: 2, decoder_layers: 2, dropout: 0.2, feature_dropout: 0.5}
 train:
   tokens_per_update: 2048
   batch_tokens: 2048
@@ -24,4 +24,6 @@ train:
   cpus: 1  # two runs at once get more out of two cores than one run on both
 variants:
   imco:
-    fusion: {blocks: 1, queries: 8, width: 128}
+    fusion: &small {blocks: 1, queries: 8, width: 128}
+  imco_no_ot: {preset: imco, fusion: *small, loss: {ot: 0}}
+  easy2hard_printed: {preset: easy2hard, fusion: {form: printed}}

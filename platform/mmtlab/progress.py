@@ -11,14 +11,5 @@ def say(message: str) -> None:
 
 def bar(label: str, total: int, unit: str, done: int = 0) -> tqdm:
     """A bar with a time estimate. It stays hidden for quick work, and redraws rarely in a log file."""
-    interval = 0.3 if sys.stderr.isatty() else 20
-    return tqdm(
-        desc=label,
-        total=total,
-        initial=done,
-        unit=f" {unit}",
-        delay=1,
-        mininterval=interval,
-        maxinterval=60,
-        dynamic_ncols=True,
-    )
+    style = {"mininterval": 0.3, "dynamic_ncols": True} if sys.stderr.isatty() else {"mininterval": 20, "position": 0}
+    return tqdm(desc=label, total=total, initial=done, unit=f" {unit}", delay=1, maxinterval=60, **style)

@@ -79,7 +79,7 @@ def write_toy_corpus(folder: Path) -> None:
     rng, scenes = random.Random(0), all_scenes()
     sentences = sorted({scene.english for scene in scenes})
     rng.shuffle(sentences)
-    splits = {"test": (sentences[:80], 1), "valid": (sentences[80:110], 1), "train": (sentences[110:], 2)}
+    splits = {"test": (sentences[:80], 1), "valid": (sentences[80:110], 1), "train": (sentences[110:], 4)}
     with atomic(folder) as partial:
         (partial / "images").mkdir(parents=True)
         for split, (chosen, copies) in splits.items():

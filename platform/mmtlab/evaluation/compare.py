@@ -159,7 +159,7 @@ def _summary(system: System, splits: list[str]) -> dict[str, Any]:
     results = [output.results for output in system.outputs]
     probes = {split: [each.get("probes", {}).get(split, {}) for each in results] for split in splits}
     table = read_yaml(Path(__file__).with_name("published.yaml"))
-    published = dict(table.get(results[0].get("protocol"), {}).get(results[0]["method"], {}))
+    published = dict(table.get(results[0].get("protocol") or "", {}).get(results[0]["method"], {}))
     return {
         "name": system.name,
         "seeds": [each["seed"] for each in results],

@@ -31,7 +31,9 @@ class Model(Section):
     decoder_layers: Count = 4
     """Decoder layers."""
     dropout: Share = 0.3
-    """Dropout on embeddings, residual branches and image features."""
+    """Dropout on embeddings, residual branches and projected image features."""
+    feature_dropout: Share = 0
+    """Dropout on the channels of the image encoder's features, against learning a small corpus's images by heart."""
     pre_norm: bool = False
     """Normalise before each block, not after it."""
 
@@ -219,7 +221,7 @@ class Sweep(Section):
 class Tracking(Section):
     enabled: bool = True
     """Mirror runs to MLflow."""
-    uri: str | None = Field(None, repr=False)
+    uri: str | None = Field(default=None, repr=False)
     """Default: MLFLOW_TRACKING_URI, or else mlflow.db in the workspace."""
 
 

@@ -93,7 +93,7 @@ def build_network(card: Card, vocabulary: Vocabulary, pretrained_weights: bool =
     if kind and card.image_width:
         settings = validated(kind.Settings, card.fusion.model_extra or {}, "The job", "fusion.")
         fusion = kind(settings, card.model.model_copy(update={"width": backbone.width}), card.image_width)
-    return Network(backbone, fusion, vocabulary.start, vocabulary.end)
+    return Network(backbone, fusion, vocabulary.start, vocabulary.end, card.model.feature_dropout)
 
 
 def save_model(folder: Path, card: Card, vocabulary: Vocabulary, network: Network, prompter: Path | None) -> None:

@@ -4,13 +4,15 @@ import torch
 from torch import Tensor, nn
 
 from mmtlab.model.interfaces import Backbone, Fusion, Memory
+from mmtlab.model.kernels import Dropout
 from mmtlab.vision.pictures import Images
 
 
 class Network(nn.Module):
-    def __init__(self, backbone: Backbone, fusion: Fusion | None, start: int, end: int) -> None:
+    def __init__(self, backbone: Backbone, fusion: Fusion | None, start: int, end: int, feature_dropout: float = 0) -> None:
         super().__init__()
         self.backbone, self.fusion, self.start, self.end = backbone, fusion, start, end
+        self.feature_dropout = Dropout(feature_dropout)
 
     @property
     def device(self) -> torch.device:
@@ -23,7 +25,11 @@ class Network(nn.Module):
             return Memory(text, mask)
         kind = text.device.type
         dtype = torch.get_autocast_dtype(kind) if kind != "meta" and torch.is_autocast_enabled(kind) else text.dtype
-        return self.fusion(text, mask, images.mapped(lambda features: features.to(dtype)))
+        images = images.mapped(lambda features: features.to(dtype))
+        if self.training and self.feature_dropout.p:  # one mask for all patches of both images, which OT compares
+            kept = self.feature_dropout(torch.ones_like(images.real[:, :1]))
+            images = images.mapped(kept.mul)
+        return self.fusion(text, mask, images)
 
     def forward(self, source: Tensor, mask: Tensor, target: Tensor, images: Images | None) -> tuple[Tensor, Memory]:
         """The decoder's state before each target token."""

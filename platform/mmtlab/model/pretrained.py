@@ -70,7 +70,7 @@ class PretrainedPair(Backbone):
         self.to_decoder = nn.Sequential(nn.Linear(self.width, embeddings.shape[1]), norm)
         for model in (self.encoder, self.decoder):
             if settings.gradient_checkpointing:
-                model.gradient_checkpointing_enable({"use_reentrant": False})
+                model.activation_checkpointing_enable()
             if settings.lora_rank:
                 from peft import LoraConfig, inject_adapter_in_model
 
@@ -114,7 +114,7 @@ class PrefixDecoder:
             inputs_embeds=inputs,
             attention_mask=self.mask.long(),
             position_ids=positions,
-            past_key_values=self.cache,
+            cache=self.cache,
             use_cache=keep,
         )
         self.cache = output.past_key_values

@@ -18,7 +18,7 @@ def write_evaluation(run: Run, translated: dict[str, Any]) -> dict[str, Any]:
         WordCheck(run.corpus.splits["train"], job.evaluate.words),
     )
     training = {key: value for key, value in run.read(run.folder / "training.json").items() if key != "history"}
-    scores, probes, diagnostics = {}, {}, {}
+    scores, probes, diagnostics = dict[str, Any](), dict[str, Any](), {}
     for split, found in translated.items():
         rows, contrastive = run.corpus.splits[split], found.pop("contrastive")
         sources, references = [row.source for row in rows], [row.target for row in rows]
@@ -49,7 +49,7 @@ def write_evaluation(run: Run, translated: dict[str, Any]) -> dict[str, Any]:
         "seed": job.seed,
         "scores": scores,
         "probes": probes,
-        "notes": _notes(run, training),
+        "notes": _notes(run, training, diagnostics["valid"]),
         "training": training,
         "diagnostics": diagnostics,
         "settings": run.settings,
@@ -66,7 +66,7 @@ def write_evaluation(run: Run, translated: dict[str, Any]) -> dict[str, Any]:
     return results
 
 
-def _notes(run: Run, training: dict[str, Any]) -> list[str]:
+def _notes(run: Run, training: dict[str, Any], diagnostics: dict[str, Any]) -> list[str]:
     notes, corpus = [], run.corpus
     if dropped := [split for split, reasons in corpus.left_out.items() if "no image" in reasons]:
         kept = ", ".join(f"{split} {len(corpus.splits.get(split, []))} of {corpus.lines[split]}" for split in dropped)
@@ -75,6 +75,10 @@ def _notes(run: Run, training: dict[str, Any]) -> list[str]:
         notes.append("The source was masked.")
     if run.job.multimodal and run.job.vision.random_weights:
         notes.append(f"The image encoder of {run.job.method} has random weights.")
+    if run.job.loss.ot and (cosine := diagnostics.get("cosine_unrelated_after_ot", {}).get("mean", 0)) > 0.95:
+        notes.append(f"OT has collapsed {run.job.method}'s projection: unrelated images have cosine {cosine:.2f}.")
+    if diagnostics.get("fusion_gate", {}).get("p95", 1) < 0.01:
+        notes.append(f"The learnt gate of {run.job.method} has closed, so almost nothing of the image passes.")
     unfit = sum(count for reason, count in corpus.left_out.get("train", {}).items() if reason != "no image")
     if unfit := unfit + len(corpus.splits["train"]) - training["rows"]:
         notes.append(f"{unfit} empty or over-long training pair(s) were left out.")

@@ -142,7 +142,7 @@ class Planner:
         own = validated(_fusion_settings(job), job.fusion.model_extra or {}, "").model_dump(
             mode="json", exclude_defaults=True
         )
-        return settings | {"fusion": [Path(job.fusion.module).name, own]}
+        return settings | {"fusion": [Path(job.fusion.module).name, own], "gated_by_clip": job.uses_gate}
 
     def _ready_ids(self, job: Job, corpus: Corpus) -> dict[str, str]:
         from mmtlab.vision.table import ready_features
@@ -231,4 +231,5 @@ def _resolved(job: Job, fusion_keys: set[str]) -> Job:
         loss["kl"] = 0
     if job.loss.second_pass == "drawn" and not job.multimodal:
         loss["second_pass"] = "dropout"
-    return job.changed(fusion=Fusion(module=job.fusion.module, **own.model_dump(mode="json")), loss=loss)
+    model = {} if job.multimodal else {"feature_dropout": 0}
+    return job.changed(model=model, fusion=Fusion(module=job.fusion.module, **own.model_dump(mode="json")), loss=loss)

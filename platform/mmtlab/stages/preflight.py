@@ -17,7 +17,7 @@ def require_metrics(runs: Sequence[Run]) -> None:
 
 def models_needed(runs: Sequence[Run]) -> dict[str, str]:
     """The models that the remaining work loads, each with the file that proves it is there."""
-    models = {}
+    models: dict[str, str] = {}
     for run in runs:
         if run.job.uses_drawn:
             set_prompts(run, translate=False)

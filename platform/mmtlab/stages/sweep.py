@@ -1,5 +1,6 @@
 """`mmtlab sweep`: trials ranked on validation data; only the winner sees the test sets."""
 
+import math
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import asdict
@@ -68,11 +69,11 @@ class Sweeper:
         }
         first, runs = [f"{key}={values[0]}" for key, values in edges.items()], []
         for key, values in edges.items():
-            if isinstance(self.space[key], Range):
+            if isinstance(span := self.space[key], Range):
                 if key.startswith(INPUT_KEYS):
                     raise InputError(f"{key} changes the inputs, which are made before the trials. List its choices.")
-                middle = self.space[key].rounded((values[0] + values[1]) / 2 + 0.25 * (values[1] - values[0] > 1))  # type: ignore[union-attr]
-                self.plan([*first, f"{key}={middle}"])  # a whole-number key needs `integer: true`
+                # A whole-number key must refuse this, unless its range says `integer: true`.
+                self.plan([*first, f"{key}={round(span.low) if span.integer else span.low + (span.high - span.low) / math.pi}"])
             last = [f"{other}={choices[-1]}" for other, choices in edges.items()]
             ends = [[self.plan([*rest, f"{key}={value}"]) for value in values] for rest in (first, last)]
             if len(values) > 1 and all(len({(r.folder, r.evaluation_id) for r in some}) == 1 for some in ends):

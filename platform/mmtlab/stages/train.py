@@ -36,7 +36,7 @@ def train_and_translate(
 def _train(run: Run, device: torch.device, emit: Emit, rungs: list[tuple[int, float]]) -> None:
     """`rungs` are a sweep's: at each (rung, share of the updates), the validation score goes out as an event."""
     job, vocabulary, workspace = job_here(run), vocabulary_of(run), run.workspace
-    train, valid = (_examples(run, split, vocabulary, device) for split in ("train", "valid"))
+    train, valid = (examples_of(run, split, vocabulary, device) for split in ("train", "valid"))
     card = Card.of(job, run.masker, train.pictures.real.width if train.pictures else None)
     torch.manual_seed(job.seed)
     network = build_network(card, vocabulary).to(device)
@@ -74,7 +74,7 @@ def _train(run: Run, device: torch.device, emit: Emit, rungs: list[tuple[int, fl
     trainer.checkpoints.clear()
 
 
-def _examples(run: Run, split: str, vocabulary: Vocabulary, device: torch.device) -> Examples:
+def examples_of(run: Run, split: str, vocabulary: Vocabulary, device: torch.device) -> Examples:
     rows, pictures = run.corpus.splits[split], pictures_of(run, split)
     source = vocabulary.encode_source([row.source for row in rows])
     target = vocabulary.encode_target([row.target for row in rows])
