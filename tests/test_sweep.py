@@ -75,8 +75,10 @@ def test_a_sweep_killed_half_way(small):
     ]
     arguments = ["sweep", small, space, *overrides, "--workspace", workspace]
     with background([*MMTLAB, *arguments], here / "log") as process:
-        (state,) = wait_for(lambda: list(workspace.glob("sweeps/*/sweep.json")))
-        wait_for(lambda: '"complete"' in state.read_text() and list(workspace.glob("tracking/*/*.json")))
+        wait_for(lambda: process.poll() is not None or list(workspace.glob("sweeps/*/sweep.json")))
+        (state,) = workspace.glob("sweeps/*/sweep.json")
+        wait_for(lambda: process.poll() is not None or '"complete"' in state.read_text())
+        assert process.poll() is None, (here / "log").read_text()
         process.send_signal(signal.SIGKILL)
     finished = {file: file.stat().st_mtime_ns for file in workspace.glob("runs/*/model/model.json")}
     assert '"running"' in state.read_text() or len(json.loads(state.read_text())["trials"]) < 6

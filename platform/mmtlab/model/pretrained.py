@@ -117,7 +117,7 @@ class PrefixDecoder:
             cache=self.cache,
             use_cache=keep,
         )
-        self.cache = output.past_key_values
+        self.cache = output.cache
         return output.last_hidden_state[:, -tokens.shape[1] :]
 
     def step(self, tokens: Tensor) -> Tensor:

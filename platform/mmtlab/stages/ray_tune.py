@@ -1,8 +1,11 @@
 """Ray Tune around a study: it places the trials, and its ASHA stops the weak ones."""
 
 import contextlib
+import pickle
 import sys
 from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
@@ -10,7 +13,7 @@ import ray
 from ray import tune
 from ray.tune.schedulers import ASHAScheduler
 
-from mmtlab.errors import redact
+from mmtlab.errors import RunError, redact
 from mmtlab.stages.engine import Event
 from mmtlab.stages.ray_engine import RayEngine, guarded
 from mmtlab.stages.resources import Slot
@@ -26,55 +29,65 @@ def rungs_after(warmup_share: float) -> list[tuple[int, float]]:
     return [(REDUCTION**level, first * REDUCTION**level) for level in range(2) if first * REDUCTION**level <= 0.76]
 
 
-def run_trials(
-    study: Study,
-    engine: RayEngine,
-    slot: Slot,
-    rungs: list[tuple[int, float]],
-    begin: Callable[[Trial], Run | None],
-    report: Callable[[Trial, Event], None],
-) -> None:
-    """`begin` gives a trial's run, or None if it has failed. `report` gets its records, and at last its `outcome`."""
-    active: dict[str, Trial] = {}
-    held: dict[str, Any] = {}
+@dataclass
+class Trials:
+    """The driver's side of a sweep. Tune pickles its searcher, but this is never restored: the study saves itself."""
 
-    class Suggest(tune.search.Searcher):
-        def suggest(self, trial_id: str) -> Any:
-            if len(active) >= slot.at_once:  # a later choice knows more results
-                return None
-            while trial := study.next():
-                if run := begin(trial):
-                    active[trial_id], held[trial_id] = trial, ray.put(run)
-                    remaining = [rung for rung in rungs if str(rung[0]) not in trial.rungs]
-                    return {"run": held[trial_id], "rungs": remaining}
-            return tune.search.Searcher.FINISHED
+    study: Study
+    begin: Callable[[Trial], Run | None]  # a trial's run, or None if it has failed already
+    report: Callable[[Trial, Event], None]  # its records and rungs, and at last its `outcome` or `pruned`
+    slot: Slot
+    rungs: list[tuple[int, float]]
+    active: dict[str, Trial] = field(default_factory=dict)
 
-        def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
-            pass
+    def __getstate__(self) -> dict[str, Any]:
+        return {}
 
-        def save(self, checkpoint_path: str) -> None:
-            """The study saves itself."""
 
-    class Relay(tune.Callback):
-        def on_trial_result(self, iteration: int, trials: Any, trial: Any, result: Event, **_: Any) -> None:
-            if trial.trial_id in active:
-                event = result["event"][0]
-                report(
-                    active[trial.trial_id],
-                    event | ({"outcome": ray.cloudpickle.loads(event["outcome"])} if "outcome" in event else {}),
-                )
+class _Suggest(tune.search.Searcher):
+    def __init__(self, trials: Trials) -> None:
+        super().__init__()
+        self.trials = trials
 
-        def on_trial_complete(self, iteration: int, trials: Any, trial: Any, **_: Any) -> None:
-            self._ended(trial, {"pruned": True})
+    def suggest(self, trial_id: str) -> Any:
+        trials = self.trials
+        if len(trials.active) >= trials.slot.at_once:  # a later choice knows more results
+            return None
+        while trial := trials.study.next():
+            if run := trials.begin(trial):
+                trials.active[trial_id] = trial
+                return {"run": ray.put(run), "rungs": [rung for rung in trials.rungs if str(rung[0]) not in trial.rungs]}
+        return self.FINISHED
 
-        def on_trial_error(self, iteration: int, trials: Any, trial: Any, **_: Any) -> None:
-            self._ended(trial, {"outcome": RuntimeError(redact(trial.get_error())[-1000:])})
+    def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
+        """`_Relay` has told the study."""
 
-        def _ended(self, trial: Any, event: Event) -> None:
-            held.pop(trial.trial_id, None)
-            if (ours := active.pop(trial.trial_id, None)) and ours.state == "running":
-                report(ours, event)
+    def save(self, checkpoint_path: str) -> None:
+        Path(checkpoint_path).touch()
 
+
+class _Relay(tune.Callback):
+    def __init__(self, trials: Trials) -> None:
+        self.trials = trials
+
+    def on_trial_result(self, iteration: int, trials: Any, trial: Any, result: Event, **_: Any) -> None:
+        self._report(trial, pickle.loads(result["event"]))
+
+    def on_trial_complete(self, iteration: int, trials: Any, trial: Any, **_: Any) -> None:
+        self._report(trial, {"pruned": True})  # unless it has sent its outcome
+        self.trials.active.pop(trial.trial_id, None)
+
+    def on_trial_error(self, iteration: int, trials: Any, trial: Any, **_: Any) -> None:
+        self._report(trial, {"outcome": RunError(redact(trial.get_error())[-1000:])})
+        self.trials.active.pop(trial.trial_id, None)
+
+    def _report(self, trial: Any, event: Event) -> None:
+        if (ours := self.trials.active.get(trial.trial_id)) and ours.state == "running":
+            self.trials.report(ours, event)
+
+
+def run_trials(trials: Trials, engine: RayEngine) -> None:
+    study, slot = trials.study, trials.slot
     scheduler = ASHAScheduler("rung", "merit", "max", max_t=REDUCTION**3, grace_period=1, reduction_factor=REDUCTION)
     for earlier in study.trials:  # the rungs that earlier commands filled
         stand_in = SimpleNamespace(trial_id=f"earlier-{earlier.number}")
@@ -88,14 +101,14 @@ def run_trials(
     tuner = tune.Tuner(
         tune.with_resources(lambda config: _trial(ray.get(config["run"]), config["rungs"], *fixed), resources),
         tune_config=tune.TuneConfig(
-            search_alg=Suggest(),
+            search_alg=_Suggest(trials),
             scheduler=scheduler,
             num_samples=-1,
             reuse_actors=True,
             trial_dirname_creator=lambda trial: trial.trial_id,
         ),
         run_config=tune.RunConfig(
-            **engine.storage(), verbose=0, callbacks=[Relay()], failure_config=tune.FailureConfig(max_failures=3)
+            **engine.storage(), verbose=0, callbacks=[_Relay(trials)], failure_config=tune.FailureConfig(max_failures=3)
         ),
     )
     with contextlib.redirect_stdout(sys.stderr):
@@ -109,7 +122,7 @@ def _trial(
     records: list[dict[str, float]] = []
 
     def send(event: Event, **ranked: float) -> None:
-        tune.report({"event": [{**event, "records": list(records)}], **ranked})  # in a list, or Tune would flatten it
+        tune.report({"event": pickle.dumps({**event, "records": records}), **ranked})  # or Tune would flatten it
         records.clear()
 
     def emit(event: Event) -> None:
@@ -131,4 +144,4 @@ def _trial(
 
         own = storage | {"name": f"{storage['name']}-{tune.get_context().get_trial_id()}"}
         [(_, outcome)] = train_all([(run, slot, own)], True, lambda _, event: emit(event), embedded, rungs)
-    send({"outcome": ray.cloudpickle.dumps(outcome)})
+    send({"outcome": outcome})

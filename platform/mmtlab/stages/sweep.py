@@ -92,16 +92,15 @@ class Sweeper:
                 self.engine.start()
             self.parent = self.tracker.start(self.folder, f"sweep-{self.folder.name}", params)
             if has_work:
-                from mmtlab.stages.ray_tune import run_trials, rungs_after
+                from mmtlab.stages.ray_tune import Trials, run_trials, rungs_after
 
                 trains = [run.job.train for run in corners]
                 warmup = max(train.warmup_updates(train.max_updates) / train.max_updates for train in trains)
                 slot = self.engine.capacity().slot(self.job.train, settings.per_gpu)
                 done = sum(trial.state != "running" for trial in study.trials)
                 with progress.bar("sweep", settings.trials, "trials", done) as self.bar:
-                    run_trials(
-                        study, self.engine, slot, rungs_after(warmup) if settings.prune else [], self.begin, self.report
-                    )
+                    rungs = rungs_after(warmup) if settings.prune else []
+                    run_trials(Trials(study, self.begin, self.report, slot, rungs), self.engine)
                 if any(trial.state == "running" for trial in study.trials):
                     raise KeyboardInterrupt  # Tune returns quietly when it is stopped
             return self.conclude()
