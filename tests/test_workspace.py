@@ -122,9 +122,10 @@ def test_format_1_still_opens(tmp_path):
         and 0 < interrupted["resumed_from"] < 150
     )
     assert interrupted["valid_nll"] == pytest.approx(finished["valid_nll"], rel=0.3)
-    rows = json.loads(Path(finished["translations"]["mine"]).with_suffix(".json").read_text())
+    stored = [json.loads(file.read_text()) for file in Path(finished["dir"]).glob("evaluations/*/mine.json")]
+    (rows,) = [rows for rows in stored if "real_only" in rows["probes"]]
     images = [tmp_path / f"images/test{row}.png" for row in range(7)]
-    assert mmtlab.load(finished["model"]).translate(rows["sources"], images) == rows["hypotheses"]
+    assert mmtlab.load(finished["model"]).translate(rows["sources"], images) == rows["probes"]["real_only"][0]
 
 
 def test_a_newer_format_asks_for_an_upgrade(tmp_path):

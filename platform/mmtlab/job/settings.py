@@ -213,7 +213,7 @@ class Sweep(Section):
     metric: Literal["bleu", "nll"] = "bleu"
     """What to rank trials by, on validation data."""
     prune: bool = True
-    """Stop weak trials with ASHA, after warm-up."""
+    """Stop weak one-worker trials with ASHA, after warm-up."""
     per_gpu: Count = 4
     """One-worker trials that share a GPU, unless train.gpus is set."""
 

@@ -9,7 +9,9 @@ from mmtlab.vision.pictures import Images
 
 
 class Network(nn.Module):
-    def __init__(self, backbone: Backbone, fusion: Fusion | None, start: int, end: int, feature_dropout: float = 0) -> None:
+    def __init__(
+        self, backbone: Backbone, fusion: Fusion | None, start: int, end: int, feature_dropout: float = 0
+    ) -> None:
         super().__init__()
         self.backbone, self.fusion, self.start, self.end = backbone, fusion, start, end
         self.feature_dropout = Dropout(feature_dropout)

@@ -49,7 +49,10 @@ def objective(network: Network, batch: Batch, scales: Tensor, loss: Loss, fixed_
             terms["cosine_paired"] = (real * drawn).sum(-1) @ per_row
             terms["cosine_unrelated"] = (real * drawn.roll(1, 0)).sum(-1) @ per_row
             if loss.ot:
-                terms["ot"] = transport_loss(memory.pair[0], memory.pair[1], loss.ot_solver, loss.ot_entropy, fixed_shapes) @ per_row
+                terms["ot"] = (
+                    transport_loss(memory.pair[0], memory.pair[1], loss.ot_solver, loss.ot_entropy, fixed_shapes)
+                    @ per_row
+                )
                 total = total + loss.ot * terms["ot"]
         if summary is not None:
             pooled = (passes[-1] * mask[:, :, None]).sum(1)  # the NMT branch's, which has not seen the image

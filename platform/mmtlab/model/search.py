@@ -42,7 +42,9 @@ def search(
     results: list[list[Hypothesis]] = [[] for _ in source.lengths]
     for rows in by_length(source.lengths, 32 * rows_at_once, min(rows_at_once, 512)):
         tokens, mask = source.padded(rows)
-        memories = [net.encode(tokens, mask, pictures.images(rows, device) if pictures else None) for net, pictures in members]
+        memories = [
+            net.encode(tokens, mask, pictures.images(rows, device) if pictures else None) for net, pictures in members
+        ]
         limits = torch.from_numpy(np.minimum(2 * source.lengths[rows] + 50, MAX_TOKENS)).to(device)
         found = _search_batch([net for net, _ in members], heads, memories, limits, beam, length_penalty)
         for row, hypotheses in zip(rows, found, strict=True):

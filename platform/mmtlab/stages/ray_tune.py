@@ -56,7 +56,10 @@ class _Suggest(tune.search.Searcher):
         while trial := trials.study.next():
             if run := trials.begin(trial):
                 trials.active[trial_id] = trial
-                return {"run": ray.put(run), "rungs": [rung for rung in trials.rungs if str(rung[0]) not in trial.rungs]}
+                return {
+                    "run": ray.put(run),
+                    "rungs": [rung for rung in trials.rungs if str(rung[0]) not in trial.rungs],
+                }
         return self.FINISHED
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:

@@ -73,7 +73,12 @@ class Sweeper:
                 if key.startswith(INPUT_KEYS):
                     raise InputError(f"{key} changes the inputs, which are made before the trials. List its choices.")
                 # A whole-number key must refuse this, unless its range says `integer: true`.
-                self.plan([*first, f"{key}={round(span.low) if span.integer else span.low + (span.high - span.low) / math.pi}"])
+                self.plan(
+                    [
+                        *first,
+                        f"{key}={round(span.low) if span.integer else span.low + (span.high - span.low) / math.pi}",
+                    ]
+                )
             last = [f"{other}={choices[-1]}" for other, choices in edges.items()]
             ends = [[self.plan([*rest, f"{key}={value}"]) for value in values] for rest in (first, last)]
             if len(values) > 1 and all(len({(r.folder, r.evaluation_id) for r in some}) == 1 for some in ends):
@@ -99,7 +104,8 @@ class Sweeper:
                 slot = self.engine.capacity().slot(self.job.train, settings.per_gpu)
                 done = sum(trial.state != "running" for trial in study.trials)
                 with progress.bar("sweep", settings.trials, "trials", done) as self.bar:
-                    rungs = rungs_after(warmup) if settings.prune else []
+                    # Ray Train keeps the cores of workers whose trial Tune has stopped, so such trials run to the end.
+                    rungs = rungs_after(warmup) if settings.prune and slot.workers == 1 else []
                     run_trials(Trials(study, self.begin, self.report, slot, rungs), self.engine)
                 if any(trial.state == "running" for trial in study.trials):
                     raise KeyboardInterrupt  # Tune returns quietly when it is stopped
