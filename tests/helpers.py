@@ -31,10 +31,12 @@ ROOT = Path(__file__).parents[1]
 CPU = torch.device("cpu")
 MMTLAB = [sys.executable, "-m", "mmtlab"]
 SMALL_JOB = """
-data: {corpus: table, train: train.tsv, valid: valid.tsv, test: {mine: test.tsv}, images: images, source: en, target: de}
+data: {corpus: table, train: train.tsv, valid: valid.tsv, test: {mine: test.tsv}, images: images,
+  source: en, target: de}
 subwords: {merges: 80, joint: true}
 model: {width: 16, ffn: 32, heads: 2, encoder_layers: 1, decoder_layers: 1, dropout: 0.1}
-train: {tokens_per_update: 256, batch_tokens: 128, max_updates: 12, warmup: 4, validate_every: 4, average: 2, patience: null}
+train: {tokens_per_update: 256, batch_tokens: 128, max_updates: 12, warmup: 4, validate_every: 4, average: 2,
+  patience: null}
 evaluate: {beam: 2}
 variants:
   imco: {fusion: {blocks: 1, queries: 2, width: 16}}

@@ -8,8 +8,10 @@ import sys
 import tempfile
 from pathlib import Path
 from urllib.request import Request, urlopen
+from zipfile import ZipFile
 
 import pytest
+import yaml
 
 from helpers import (
     MMTLAB,
@@ -22,6 +24,7 @@ from helpers import (
     wait_for,
     with_clip,
 )
+from mmtlab.files import write_text
 from mmtlab.stages.ray_start import LOCAL
 
 pytestmark = pytest.mark.timeout(900)
@@ -79,6 +82,17 @@ def cluster(tmp_path):
             wait_for(lambda: (tmp_path / "up").exists() or process.poll() is not None)
             assert process.poll() is None, (tmp_path / "ray.log").read_text()
             yield Cluster(process, tmp_path, env, port)
+
+
+def test_only_code_and_settings_are_uploaded(tmp_path):
+    from ray._private.runtime_env.packaging import create_package
+
+    wanted = {"platform/mmtlab/hub.py", "jobs/imco/table1.yaml", "search_spaces/gate.yaml"}
+    for name in (*wanted, ".venv/bin/python", "data/train.en", "workspace/mlflow.db", "platform/__pycache__/a.pyc"):
+        write_text(tmp_path / "repository" / name, "x")
+    excludes = yaml.safe_load((ROOT / "jobs/runtime_env.yaml").read_text())["excludes"]
+    create_package(str(tmp_path / "repository"), tmp_path / "upload.zip", include_gitignore=True, excludes=excludes)
+    assert set(ZipFile(tmp_path / "upload.zip").namelist()) == wanted
 
 
 def test_a_job_and_a_sweep_on_s3(cluster, small, toy):

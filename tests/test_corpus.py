@@ -69,7 +69,8 @@ def test_unreadable_text_is_refused(tmp_path, name, content, message):
         'source\ttarget\timage\nHe said "hi", then; left\tNA\ta.png\nnull\t007\tb.png\n',
         'source\ttarget\timage\r\n"He said ""hi"", then; left"\tNA\ta.png\r\nnull\t007\tb.png\r\n',
         'source,target,image\n"He said ""hi"", then; left",NA,a.png\nnull,007,b.png',
-        '\ufeffMy corpus;;;\n;;;\nImage;"Source ";TARGET;\na.png;"He said ""hi"", then; left";NA;\n;;;\nb.png;null;007;\n\n',
+        '\ufeffMy corpus;;;\n;;;\nImage;"Source ";TARGET;\n'
+        'a.png;"He said ""hi"", then; left";NA;\n;;;\nb.png;null;007;\n\n',
     ],
 )
 def test_tables_as_people_save_them(tmp_path, content):

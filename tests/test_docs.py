@@ -11,8 +11,8 @@ from pathlib import Path
 
 import pytest
 import typer
-from helpers import ROOT, run_inline
 
+from helpers import ROOT, run_inline
 from mmtlab.cli import app
 from mmtlab.job.load import load_jobs
 

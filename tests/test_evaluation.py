@@ -1,6 +1,7 @@
 import csv
 import io
 import json
+import os
 import random
 import subprocess
 import sys
@@ -10,11 +11,11 @@ from statistics import fmean
 import numpy as np
 import pytest
 
-from helpers import browser_page, cli, cli_json, mlflow_runs, run_inline, with_clip
-from mmtlab import InputError
+from helpers import ROOT, browser_page, cli, cli_json, mlflow_runs, run_inline, with_clip
+from mmtlab import InputError, RunError
 from mmtlab.corpus.rows import Row
 from mmtlab.corpus.text import read_lines
-from mmtlab.evaluation import significance
+from mmtlab.evaluation import comet, significance
 from mmtlab.evaluation.compare import compare
 from mmtlab.evaluation.metrics import Scorer
 from mmtlab.evaluation.systems import grouped, read_outputs, read_run
@@ -192,3 +193,19 @@ def test_the_report_in_a_browser(small, toy):
         assert [url for url in requests if not url.startswith("data:")] == [page.url]
         page.set_viewport_size({"width": 375, "height": 700})
         assert page.evaluate("document.documentElement.scrollWidth") <= 375
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(1800)
+def test_comet_in_its_own_environment_with_a_tiny_model(tmp_path, monkeypatch):
+    checkpoint = tmp_path / "model/checkpoints/model.ckpt"
+    monkeypatch.setenv("MMTLAB_COMET_ENV", os.environ.get("MMTLAB_COMET_ENV", str(tmp_path / "comet")))
+    monkeypatch.setenv("MMTLAB_COMET_MODEL", str(checkpoint))
+    with pytest.raises(RunError, match="COMET failed"):  # the environment is made, but there is no model yet
+        comet.set_up()
+    rows = [{"src": "a red bat", "mt": "eine rote Fledermaus", "ref": "ein roter Schläger"}]
+    command = [comet.environment() / "bin/python", ROOT / "tests/tiny_comet.py", checkpoint, json.dumps(rows)]
+    expected = float(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout.split()[-1])
+    cli("setup-comet")
+    found = Scorer("de", False)([rows[0]["mt"]], [rows[0]["ref"]], ["comet"], [rows[0]["src"]])
+    assert found["comet"] == pytest.approx(100 * expected, abs=1e-3) and expected != 0

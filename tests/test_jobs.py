@@ -38,7 +38,8 @@ def test_yaml_as_people_write_it(tmp_path, monkeypatch):
     job = tmp_path / "jobs/mine.yaml"
     job.parent.mkdir()
     job.write_bytes(
-        "\ufeffmethod: [gated, easy2hard]\r\nseed: [1, 2]\r\nmodel:\r\ntrain.lr: 5e-3\r\ndata: {corpus: table, train: a.tsv, valid: b.tsv, source: en, target: no}".encode()
+        "\ufeffmethod: [gated, easy2hard]\r\nseed: [1, 2]\r\nmodel:\r\ntrain.lr: 5e-3\r\n"
+        "data: {corpus: table, train: a.tsv, valid: b.tsv, source: en, target: no}".encode()
     )
     jobs = load_jobs(job, ["data.valid=c #1.tsv", "train.patience=null"])
     assert [(job.method, job.seed) for job in jobs] == [("gated", 1), ("gated", 2), ("easy2hard", 1), ("easy2hard", 2)]

@@ -67,9 +67,11 @@ def test_t5_into_smollm_learns_multi30k_and_decodes_freely(data, tmp_path):
                 "\n".join(read_lines(data / f"multi30k/data/task1/raw/{name}.{language}.gz")[:count])
             )
     (tmp_path / "job.yaml").write_text("""
-data: {corpus: parallel, source: en, target: de, train: {source: train.en, target: train.de}, valid: {source: valid.en, target: valid.de}}
+data: {corpus: parallel, source: en, target: de,
+  train: {source: train.en, target: train.de}, valid: {source: valid.en, target: valid.de}}
 pretrained: {encoder: google-t5/t5-small, decoder: HuggingFaceTB/SmolLM2-135M-Instruct, lora_rank: 8}
-train: {batch_sentences: 8, tokens_per_update: 512, max_updates: 90, lr: 2e-3, warmup: 5, schedule: linear, validate_every: 15, average: 1}
+train: {batch_sentences: 8, tokens_per_update: 512, max_updates: 90, lr: 2e-3, warmup: 5,
+  schedule: linear, validate_every: 15, average: 1}
 evaluate: {beam: 2}
 """)
     run = run_inline(tmp_path / "job.yaml")["runs"][0]
