@@ -53,10 +53,11 @@ def test_only_lf_ends_a_line(tmp_path, name, content):
     [
         ("latin", b"ok\nM\xe4dchen\n", "latin, line 2: not UTF-8"),
         ("wide", "ok\n".encode("utf-16-le"), "line 1: not UTF-8"),
+        ("mac", "a\rb\rc\r", "CR alone"),
         ("bomb.gz", gzip.compress(b"a" * (30 << 20), 1), "limit of 1 MiB a line"),
         ("cut.gz", gzip.compress(b"a\n" * 999)[:20], "Cannot read"),
     ],
-    ids=["latin", "wide", "bomb", "cut"],
+    ids=["latin", "wide", "mac", "bomb", "cut"],
 )
 def test_unreadable_text_is_refused(tmp_path, name, content, message):
     with pytest.raises(InputError, match=message):
@@ -104,6 +105,11 @@ def parallel(folder, sources, targets, names):
         for key, lines in {"source": sources, "target": targets, "image_list": names}.items()
     }
     return Data(corpus="parallel", source="en", target="de", train=split, valid=split, test={"test": split})
+
+
+def test_blank_lines_after_the_last_row_are_not_rows(tmp_path):
+    data = parallel(tmp_path, ["a", "", "c", "", " "], ["x", "y", ""], ["1", "2", "3", ""])
+    assert [row[1:3] for row in read_corpus(data, False).splits["test"]] == [("a", "x"), ("", "y"), ("c", "")]
 
 
 def test_uneven_files_give_all_three_counts(tmp_path):

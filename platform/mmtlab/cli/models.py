@@ -34,9 +34,7 @@ def translate(
         from mmtlab.corpus.text import lines_of, read_lines
 
         sentences = read_lines(input) if input and str(input) != "-" else lines_of(sys.stdin.buffer, "stdin")
-        real, drawn = (
-            read_image_list(listing, len(sentences)) if listing else None for listing in (images, drawn_images)
-        )
+        real, drawn = (read_image_list(listing, sentences) if listing else None for listing in (images, drawn_images))
         found = mmtlab.load(*models, trust_code=trust_code).n_best(
             sentences, real, n=n_best, drawn=drawn, draw=draw, features=features, tokenized=tokenized, beam=beam
         )

@@ -25,13 +25,12 @@ def score(
     """Score any system's output."""
 
     def work() -> Result:
-        from mmtlab.corpus.text import read_lines, require_equal_counts
+        from mmtlab.corpus.text import in_step, read_lines
         from mmtlab.evaluation.metrics import Scorer
 
         scorer, names = Scorer(lang.lower(), tokenized), metrics.lower().replace(",", " ").split()
         scorer.require(names)
-        lines = {path: read_lines(path) for path in (hyp, ref, src) if path}
-        require_equal_counts({str(path): len(some) for path, some in lines.items()})
+        lines = in_step({path: read_lines(path) for path in (hyp, ref, src) if path})
         return scorer(lines[hyp], lines[ref], names, lines[src] if src else None)
 
     answer(

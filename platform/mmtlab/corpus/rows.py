@@ -10,7 +10,7 @@ from typing import NamedTuple
 from mmtlab.corpus.layouts import Files, splits_of
 from mmtlab.corpus.masking import Masker
 from mmtlab.corpus.table import read_table
-from mmtlab.corpus.text import read_lines, require_equal_counts, tidy, tokenize
+from mmtlab.corpus.text import in_step, read_lines, tidy, tokenize
 from mmtlab.errors import InputError, did_you_mean
 from mmtlab.job.data import Data, Split
 
@@ -147,21 +147,20 @@ def _columns(
     if need_names and not origin.image_list:
         raise InputError(f"The split with {origin.source} needs an image_list.")
     image_list = origin.image_list if origin.image_list and (need_names or origin.image_list.exists()) else None
-    columns = {path: read_lines(path) for path in (origin.source, origin.target, image_list, origin.wrong) if path}
-    require_equal_counts({str(path): len(lines) for path, lines in columns.items()})
+    paths = origin.source, origin.target, image_list, origin.wrong
+    columns = in_step({path: read_lines(path) for path in paths if path})
     sources = text(origin.source, data.source)
     names = [name.strip() for name in columns[image_list]] if image_list else [""] * len(sources)
     wrong = text(origin.wrong, data.target) if origin.wrong else [None] * len(sources)
     return sources, text(origin.target, data.target), names, wrong
 
 
-def read_image_list(path: Path, sentences: int) -> list[str | None]:
+def read_image_list(path: Path, sentences: list[str]) -> list[str | None]:
     """The images that a list names, relative to it or to the current folder; None for a blank line."""
-    names = [name.strip() for name in read_lines(path)]
-    require_equal_counts({"the input": sentences, str(path): len(names)})
+    names = [name.strip() for name in in_step({"the input": sentences, path: read_lines(path)})[path]]
     found = [find_image(name, [path.parent, Path.cwd()]) for name in names]
     if absent := [(line, name) for line, name in enumerate(names, 1) if name and not found[line - 1]]:
         raise InputError(
             f"{path}: {len(absent)} image(s) are missing; the first is on line {absent[0][0]}: {absent[0][1]}"
         )
-    return found
+    return found + [None] * (len(sentences) - len(found))

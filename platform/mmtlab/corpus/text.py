@@ -4,7 +4,7 @@ import gzip
 import re
 import unicodedata
 import zlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from typing import IO, Any
@@ -42,13 +42,18 @@ def lines_of(file: IO[bytes], name: str) -> list[str]:
             lines.append(raw.decode("utf-8" if lines else "utf-8-sig").removesuffix("\n").rstrip("\r"))
         except ValueError:
             raise InputError(f"{name}, line {len(lines) + 1}: not UTF-8. Save the file as UTF-8.") from None
+        if len(lines) == 1 and "\r" in lines[0] and not raw.endswith(b"\n"):
+            raise InputError(f"{name} ends its lines with CR alone. Save it with LF or CRLF line ends.")
     return lines
 
 
-def require_equal_counts(counts: dict[str, int]) -> None:
-    if len(set(counts.values())) > 1:
-        listing = "; ".join(f"{name} has {count}" for name, count in counts.items())
+def in_step(files: Mapping[Any, list[str]]) -> dict[Any, list[str]]:
+    """Files that must have a line for each row, without the blank lines that follow the last row of any."""
+    rows = max((row for lines in files.values() for row, line in enumerate(lines, 1) if line.strip()), default=0)
+    if any(len(lines) < rows for lines in files.values()):
+        listing = "; ".join(f"{name} has {min(rows, len(lines))}" for name, lines in files.items())
         raise InputError(f"These must have the same number of lines: {listing}.")
+    return {name: lines[:rows] for name, lines in files.items()}
 
 
 def tidy(sentence: str) -> str:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from mmtlab.corpus.text import read_lines, require_equal_counts
+from mmtlab.corpus.text import in_step, read_lines
 from mmtlab.errors import InputError, did_you_mean
 from mmtlab.evaluation.metrics import Scorer
 from mmtlab.files import read_json
@@ -57,7 +57,7 @@ def read_outputs(
     if len(runs) == len(set(paths)):
         return list(runs.values())
 
-    references = read_lines(reference) if reference else None
+    references = in_step({reference: read_lines(reference)})[reference] if reference else None
     metrics, sources = ["chrf"], None
     if runs:
         first = next(iter(runs.values()))
@@ -78,8 +78,8 @@ def read_outputs(
 
     def file_output(argument: str, seed: int) -> Output:
         name, _, path = ("", "", argument) if Path(argument).exists() else argument.rpartition("=")
-        hypotheses = read_lines(Path(path))
-        require_equal_counts({path: len(hypotheses), "the reference": len(references)})
+        hypotheses = in_step({path: read_lines(Path(path)), "the reference": references})[path]
+        hypotheses += [""] * (len(references) - len(hypotheses))
         scores = {split or "test": scorer(hypotheses, references, metrics, sources)}
         results = {
             "method": name or path,

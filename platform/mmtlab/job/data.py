@@ -62,7 +62,7 @@ SplitOrPath = Annotated[Split, BeforeValidator(_table_path)]
 
 
 class Data(Section):
-    corpus: Layout | Literal["table", "parallel"]
+    corpus: Literal["table", "parallel", Layout]
     """A known corpus in its upstream layout, or your own tables or parallel files."""
     source: Language
     """Source language code."""

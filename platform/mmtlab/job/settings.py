@@ -34,8 +34,6 @@ class Model(Section):
     """Dropout on embeddings, residual branches and projected image features."""
     feature_dropout: Share = 0
     """Dropout on the channels of the image encoder's features, against learning a small corpus's images by heart."""
-    center_features: bool = False
-    """Subtract the training images' mean from the image encoder's features."""
     pre_norm: bool = False
     """Normalise before each block, not after it."""
 

@@ -6,7 +6,6 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 
@@ -94,10 +93,7 @@ def build_network(card: Card, vocabulary: Vocabulary, pretrained_weights: bool =
     if kind and card.image_width:
         settings = validated(kind.Settings, card.fusion.model_extra or {}, "The job", "fusion.")
         fusion = kind(settings, card.model.model_copy(update={"width": backbone.width}), card.image_width)
-    network = Network(backbone, fusion, vocabulary.start, vocabulary.end, card.model.feature_dropout)
-    if card.image_width and card.model.center_features:
-        network.feature_mean = torch.zeros(card.image_width)
-    return network
+    return Network(backbone, fusion, vocabulary.start, vocabulary.end, card.model.feature_dropout)
 
 
 def save_model(folder: Path, card: Card, vocabulary: Vocabulary, network: Network, prompter: Path | None) -> None:

@@ -9,15 +9,12 @@ from mmtlab.vision.pictures import Images
 
 
 class Network(nn.Module):
-    feature_mean: Tensor | None  # with model.center_features
-
     def __init__(
         self, backbone: Backbone, fusion: Fusion | None, start: int, end: int, feature_dropout: float = 0
     ) -> None:
         super().__init__()
         self.backbone, self.fusion, self.start, self.end = backbone, fusion, start, end
         self.feature_dropout = Dropout(feature_dropout)
-        self.register_buffer("feature_mean", None)
 
     @property
     def device(self) -> torch.device:
@@ -31,8 +28,6 @@ class Network(nn.Module):
         kind = text.device.type
         dtype = torch.get_autocast_dtype(kind) if kind != "meta" and torch.is_autocast_enabled(kind) else text.dtype
         images = images.mapped(lambda features: features.to(dtype))
-        if (mean := self.feature_mean) is not None:
-            images = images.mapped(lambda features: features - mean.to(dtype))
         if self.training and self.feature_dropout.p:  # one mask for all patches of both images, which OT compares
             kept = self.feature_dropout(torch.ones_like(images.real[:, :1]))
             images = images.mapped(kept.mul)

@@ -231,5 +231,5 @@ def _resolved(job: Job, fusion_keys: set[str]) -> Job:
         loss["kl"] = 0
     if job.loss.second_pass == "drawn" and not job.multimodal:
         loss["second_pass"] = "dropout"
-    model = {} if job.multimodal else {"feature_dropout": 0, "center_features": False}
+    model = {} if job.multimodal else {"feature_dropout": 0}
     return job.changed(model=model, fusion=Fusion(module=job.fusion.module, **own.model_dump(mode="json")), loss=loss)

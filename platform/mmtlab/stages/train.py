@@ -40,8 +40,6 @@ def _train(run: Run, device: torch.device, emit: Emit, rungs: list[tuple[int, fl
     card = Card.of(job, run.masker, train.pictures.real.width if train.pictures else None)
     torch.manual_seed(job.seed)
     network = build_network(card, vocabulary).to(device)
-    if train.pictures and job.model.center_features:
-        network.feature_mean = train.pictures.real.mean(device)
     trainer = Trainer(job, network, train, valid, workspace, run.folder / "checkpoints")
 
     def validated(update: int, nll: float) -> None:

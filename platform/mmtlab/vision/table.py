@@ -50,12 +50,6 @@ class FeatureTable:
     def whole(self) -> Tensor:
         return self.take(np.arange(len(self.places)), torch.device("cpu"))
 
-    def mean(self, device: torch.device) -> Tensor:
-        """Each channel's mean, from up to 1,024 evenly spaced rows."""
-        rows = np.linspace(0, len(self.places) - 1, min(1024, len(self.places)), dtype=np.int64)
-        parts = [self.take(rows[start : start + 64], device).float().mean(1) for start in range(0, len(rows), 64)]
-        return torch.cat(parts).mean(0)
-
     def take(self, rows: np.ndarray, device: torch.device) -> Tensor:
         first = self.shards[0]
         if len(self.shards) == 1 and first.device.type == device.type:
