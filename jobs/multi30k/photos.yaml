@@ -22,8 +22,12 @@ train:
   validate_every: 100
   average: 3
   cpus: 1  # two runs at once get more out of two cores than one run on both
+evaluate: {shuffles: 5}
 variants:
   imco:
     fusion: &small {blocks: 1, queries: 8, width: 128}
-  imco_no_ot: {preset: imco, fusion: *small, loss: {ot: 0}}
+  # These find why imco and easy2hard do not look at the photograph here; docs/results.md has the outcome.
+  imco_real: {preset: imco, fusion: *small, vision: {images: real}}
+  imco_one_pass: {preset: imco, fusion: *small, loss: &one_pass {second_pass: none, itc: 0}}
+  imco_real_one_pass: {preset: imco, fusion: *small, vision: {images: real}, loss: *one_pass}
   easy2hard_printed: {preset: easy2hard, fusion: {form: printed}}
