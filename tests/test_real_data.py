@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from sacrebleu.metrics import BLEU
 
 from helpers import CPU, ROOT, run_inline
 from mmtlab.corpus.text import read_lines
@@ -20,10 +21,15 @@ BRIEF += ["train={max_updates: 150, tokens_per_update: 512, warmup: 20, validate
 
 
 def test_3am_trains_and_is_scored_as_chinese(data, tmp_path):
-    run = run_inline(
-        ROOT / "jobs/corpora/3am.yaml", *BRIEF, f"data.root={data}/3AM", "data.only_tests=[]", workspace=tmp_path
-    )["runs"][0]
-    assert "tok:zh" in run["scores"]["valid"]["signature"] and run["scores"]["valid"]["bleu"] > 0.5
+    overrides = [f"data.root={data}/3AM", "data.only_tests=[]", "model.pre_norm=true"]
+    overrides += ["train={max_updates: 700, validate_every: 700, lr: 0.01, schedule: linear}"]
+    run = run_inline(ROOT / "jobs/corpora/3am.yaml", *BRIEF, *overrides, workspace=tmp_path)["runs"][0]
+    lines, references = read_lines(Path(run["translations"]["valid"])), read_lines(data / "3AM/data/val.zh")
+    assert run["valid_nll"] < 5.6 and sum(line.endswith("。") for line in lines) > 500  # unigrams alone give 6.1
+    assert run["scores"]["valid"]["bleu"] == pytest.approx(
+        BLEU(tokenize="zh").corpus_score(lines, [references]).score, rel=0.01
+    )
+    assert "tok:zh" in run["scores"]["valid"]["signature"]
 
 
 def test_text_alone_gets_half_of_commute(data, tmp_path):

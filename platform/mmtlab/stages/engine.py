@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from mmtlab.errors import InputError, RunError
 from mmtlab.job.settings import Job
-from mmtlab.stages.resources import Capacity
+from mmtlab.stages.resources import Capacity, usable_cores
 from mmtlab.stages.run import Run
 from mmtlab.workspace import Workspace
 
@@ -19,8 +18,7 @@ Failure = InputError | RunError
 def local_capacity() -> Capacity:
     import torch
 
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return Capacity(((cores, torch.cuda.device_count()),))
+    return Capacity(((usable_cores(), torch.cuda.device_count()),))
 
 
 class Engine:

@@ -14,6 +14,7 @@ from contextlib import contextmanager, redirect_stderr
 from pathlib import Path
 
 from mmtlab.errors import InputError, redact
+from mmtlab.stages.resources import usable_cores
 from mmtlab.workspace import Workspace
 
 LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
@@ -54,7 +55,7 @@ def _native_errors_to(file: Path) -> Iterator[None]:
 
 def cluster_address(given: str | None) -> str | None:
     """The cluster to join, if any. A Ray that the caller has started counts as one."""
-    running = "ray" in sys.modules and sys.modules["ray"].is_initialized()
+    running = (ray := sys.modules.get("ray")) and ray.is_initialized()
     address = given or os.environ.get("RAY_ADDRESS") or ("auto" if running else None)
     return None if address == "local" else address
 
@@ -119,6 +120,7 @@ def _embed(scratch: Path) -> None:
     with _environment({"HOME": str(scratch), "RAY_TMPDIR": str(scratch)}):
         ray.init(
             "local",
+            num_cpus=None if usable_cores() == os.cpu_count() else usable_cores(),  # Ray knows quotas, not affinity
             include_dashboard=False,
             log_to_driver=False,
             configure_logging=False,
