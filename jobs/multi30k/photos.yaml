@@ -10,7 +10,7 @@ vision: {encoder: microsoft/resnet-50}
 imagine: {generator: retrieval}
 gate: fixed
 subwords: {merges: 2000, joint: true}
-model: {encoder_layers: 2, decoder_layers: 2, dropout: 0.2, feature_dropout: 0.5}
+model: {encoder_layers: 2, decoder_layers: 2, dropout: 0.2, feature_dropout: 0.5, ffn_init: xavier}
 train:
   tokens_per_update: 2048
   batch_tokens: 2048

@@ -24,6 +24,8 @@ class Model(Section):
     """Width of embeddings and states."""
     ffn: Count = 256
     """Width of the feed-forward layers."""
+    ffn_init: Literal["kaiming", "xavier"] = "kaiming"
+    """How they start. `kaiming` is fairseq's; `xavier` is larger, and slows a deep post-norm model's first updates."""
     heads: Count = 4
     """Attention heads."""
     encoder_layers: Count = 4

@@ -40,8 +40,11 @@ class Attention(nn.Module):
         return (self.split(self.query(x)) @ keys.mT * keys.shape[-1] ** -0.5).softmax(-1).mean((1, 2))
 
 
-def feed_forward(width: int, hidden: int) -> nn.Module:
-    return nn.Sequential(Linear(width, hidden), nn.ReLU(), Linear(hidden, width))
+def feed_forward(width: int, hidden: int, init: str = "xavier") -> nn.Module:
+    first, second = Linear(width, hidden), Linear(hidden, width)
+    for layer in (first, second) if init == "kaiming" else ():
+        nn.Linear.reset_parameters(layer)
+    return nn.Sequential(first, nn.ReLU(), second)
 
 
 class Residual(nn.Module):
@@ -62,7 +65,10 @@ class Residual(nn.Module):
 class EncoderLayer(nn.Module):
     def __init__(self, shape: Model) -> None:
         super().__init__()
-        self.attention, self.ffn = Attention(shape.width, shape.heads), feed_forward(shape.width, shape.ffn)
+        self.attention, self.ffn = (
+            Attention(shape.width, shape.heads),
+            feed_forward(shape.width, shape.ffn, shape.ffn_init),
+        )
         self.around_attention, self.around_ffn = Residual(shape), Residual(shape)
 
     def forward(self, x: Tensor, mask: Tensor) -> Tensor:
@@ -79,7 +85,7 @@ class DecoderLayer(nn.Module):
         super().__init__()
         self.attention, self.source = Attention(shape.width, shape.heads), Attention(shape.width, shape.heads)
         self.image = Attention(shape.width, shape.heads, reads_image=True) if reads_image else None
-        self.ffn = feed_forward(shape.width, shape.ffn)
+        self.ffn = feed_forward(shape.width, shape.ffn, shape.ffn_init)
         self.around_attention, self.around_source, self.around_ffn = (Residual(shape) for _ in range(3))
 
     def forward(
