@@ -28,26 +28,29 @@ def peer(bench: Bench, name: str) -> Fairseq:
 
 
 def training(bench: Bench) -> dict[str, float]:
-    """Target tokens a second, validation and checkpoints included; and the whole way from text to translations."""
+    """Target tokens a second, validation and checkpoints included. On CPU, also with two workers."""
     updates, fairseq = bench.updates or (8000 if bench.gpu else 252), peer(bench, "fairseq-speed")
-    start = time.perf_counter()
     fairseq.prepare(bench.multi30k)
     theirs = fairseq.train(updates)
+    result = {"fairseq_tokens_per_second": (peers := theirs["tokens"] / theirs["loop_seconds"])}
+    for workers in [1] if bench.gpu else [1, 2]:
+        overrides = [f"train.max_updates={updates}", f"train.workers={workers}"]
+        ours = bench.mmtlab("run", *bench.en_de, *overrides, "--until", "train", workspace=f"speed-{workers}")
+        record = training_of(ours.json["runs"][0])
+        speed = record["target_tokens"] / record["seconds"]
+        result |= {f"workers_{workers}_tokens_per_second": speed, f"workers_{workers}_ratio": speed / peers}
+    return result
+
+
+def whole_run(bench: Bench) -> dict[str, float]:
+    """From text files to Test2016's translations."""
+    updates, fairseq, start = bench.updates or 8000, peer(bench, "fairseq-whole"), time.perf_counter()
+    fairseq.prepare(bench.multi30k)
+    fairseq.train(updates)
     fairseq.translate("test")
-    their_whole = time.perf_counter() - start
-    ours = bench.mmtlab(
-        "run", *bench.en_de, f"train.max_updates={updates}", "data.only_tests=test2016", workspace="speed"
-    )
-    record = training_of(ours.json["runs"][0])
-    speeds = record["target_tokens"] / record["seconds"], theirs["tokens"] / theirs["loop_seconds"]
-    return {
-        "tokens_per_second": speeds[0],
-        "fairseq_tokens_per_second": speeds[1],
-        "ratio": speeds[0] / speeds[1],
-        "whole_seconds": ours.seconds,
-        "fairseq_whole_seconds": their_whole,
-        "whole_ratio": their_whole / ours.seconds,
-    }
+    theirs, overrides = time.perf_counter() - start, [f"train.max_updates={updates}", "data.only_tests=test2016"]
+    ours = bench.mmtlab("run", *bench.en_de, *overrides, workspace="whole").seconds
+    return {"seconds": ours, "fairseq_seconds": theirs, "ratio": theirs / ours}
 
 
 def _trained(bench: Bench) -> tuple[Fairseq, dict, dict]:

@@ -7,15 +7,13 @@ from pathlib import Path
 
 import torch
 
-from against_fairseq import parity, training, translation
+from against_fairseq import parity, training, translation, whole_run
 from against_plain_loops import drawing, extraction, methods
 from bench import Bench
 from overheads import scale, start_up, sweep_gain, sweep_overhead
 
-ALL = {
-    f.__name__: f
-    for f in (training, parity, translation, methods, extraction, drawing, sweep_overhead, sweep_gain, start_up, scale)
-}
+BESIDE_PEERS = training, whole_run, parity, translation, methods, extraction, drawing
+ALL = {f.__name__: f for f in (*BESIDE_PEERS, sweep_overhead, sweep_gain, start_up, scale)}
 
 
 def main() -> None:
