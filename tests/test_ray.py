@@ -31,9 +31,9 @@ def family(process) -> list[psutil.Process]:
     return [psutil.Process(process.pid), *psutil.Process(process.pid).children(recursive=True)]
 
 
-def kill_when(command, folder: Path, pattern: str, how: signal.Signals) -> int:
+def kill_when(command, folder: Path, pattern: str, how: signal.Signals, also: str = "*") -> int:
     with background(command, folder / "log") as process:
-        wait_for(lambda: process.poll() is not None or list(folder.glob(pattern)))
+        wait_for(lambda: process.poll() is not None or all(list(folder.glob(one)) for one in (pattern, also)))
         assert process.poll() is None, (folder / "log").read_text()
         started = family(process)[1:]
         process.send_signal(how)
@@ -130,7 +130,8 @@ def test_the_driver_killed_in_each_stage(small, toy):
     assert 0 < len(drawn) < 50
     assert kill_when(command, here, shards, signal.SIGINT) == 130
     extracted = stamps(here, shards)
-    kill_when(command, here, "ray/runs/*/checkpoints/update-000000[3-8]*", signal.SIGKILL)
+    assert not mlflow_runs(workspace)  # this also makes the database, which takes longer than the training
+    kill_when(command, here, "ray/runs/*/checkpoints/update-000000[3-8]*", signal.SIGKILL, "ray/runs/*/mlflow.json")
     assert [run.info.status for run in mlflow_runs(workspace)] == ["RUNNING"]
     assert "to resume" in cli("check", small, *overrides, "--workspace", workspace).stdout
     assert [run.info.status for run in mlflow_runs(workspace)] == ["KILLED"]

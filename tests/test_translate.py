@@ -72,7 +72,7 @@ def test_wrong_requests_are_named(trained, small):
 def test_a_tokenised_model_prepares_raw_text_itself(small):
     for file in small.parent.glob("*.tsv"):
         file.write_text(file.read_text().lower().replace(".\t", " .\t"))
-    translator = mmtlab.load(run_inline(small, "data.text=tokenized", "train.max_updates=150")["runs"][0]["model"])
+    translator = mmtlab.load(run_inline(small, "data.text=tokenized", "train.max_updates=600")["runs"][0]["model"])
     (tokenized,) = translator.translate(["there is a big red bat on the left ."], tokenized=True)
     assert tokenized.endswith(" .") and translator.translate([SENTENCE]) == [tokenized.replace(" .", ".")]
     composed, decomposed = (translator.n_best([unicodedata.normalize(form, "a café")]) for form in ("NFC", "NFD"))

@@ -123,6 +123,7 @@ def train_runs(runs: Sequence[Run], engine: Engine, tracker: Tracker, translate:
     runs = [run for run in runs if not (run.evaluated if translate else run.trained)]
     if not runs:
         return
+    tracker.connect()
     engine.start()
     for run in runs:
         if not run.trained:

@@ -93,9 +93,11 @@ class Sweeper:
             self.study = study = Study(self.space, settings, self.workspace, self.folder)
             params = {"method": self.job.method, "space": {key: repr(values) for key, values in self.space.items()}}
             if has_work := bool(study.interrupted or study.propose()):
+                self.tracker.connect()
                 make_inputs(corners, self.engine, self.tracker, "evaluate")
                 self.engine.start()
             self.parent = self.tracker.start(self.folder, f"sweep-{self.folder.name}", params)
+            self.catch_up()
             if has_work:
                 from mmtlab.stages.ray_tune import Trials, run_trials, rungs_after
 
@@ -122,11 +124,29 @@ class Sweeper:
         write_job(run)
         trial.dir = run.folder.relative_to(self.workspace.root).as_posix()
         self.study.save()
-        tracked = self.tracker.start(
-            self.folder / f"trials/{trial.number}", f"trial-{trial.number}", params_of(run), self.parent
-        )
-        self.running[trial.number] = run, tracked
+        self.track(trial, run)
         return run
+
+    def track(self, trial: Trial, run: Run) -> None:
+        folder, name = self.folder / f"trials/{trial.number}", f"trial-{trial.number}"
+        self.running[trial.number] = run, self.tracker.start(folder, name, params_of(run), self.parent)
+
+    def mirror_end(self, trial: Trial) -> None:
+        run, tracked = self.running.pop(trial.number)
+        tracked.log_results({"score": trial.score})
+        if trial.state == "complete":
+            mirror_results(run, tracked, trial.state)
+        else:
+            tracked.end("KILLED" if trial.state == "pruned" else "FAILED", trial.state, trial.state)
+
+    def catch_up(self) -> None:
+        """Mirror the ends of trials that the store missed, because it was down or the sweep was killed."""
+        self.tracker.wait()
+        for trial in self.study.trials if self.tracker.store else []:
+            mirrored = self.tracker.state(self.folder / f"trials/{trial.number}").get("version")
+            if trial.dir and trial.state != "running" and not mirrored:
+                self.track(trial, self.plan(trial.overrides))
+                self.mirror_end(trial)
 
     def report(self, trial: Trial, event: Event) -> None:
         run, tracked = self.running[trial.number]
@@ -137,20 +157,15 @@ class Sweeper:
         elif isinstance(outcome, Exception):
             trial.state, trial.error, trial.score = "failed", str(outcome), None
             progress.say(f"Trial {trial.number} failed: {outcome}")
-            tracked.end("FAILED", outcome="failed")
         elif outcome:
             results = write_evaluation(run, outcome)
             trial.score = results["scores"]["valid"]["bleu"] if metric == "bleu" else results["training"]["valid_nll"]
             trial.state, trial.seconds = "complete", results["training"]["seconds"]
-            tracked.log_results({"score": trial.score})
-            mirror_results(run, tracked, "complete")
         elif event.get("pruned"):
             trial.state = "pruned"
-            tracked.log_results({"score": trial.score})
-            tracked.end("KILLED", outcome="pruned")
         self.study.save()
         if trial.state != "running":
-            del self.running[trial.number]
+            self.mirror_end(trial)
             self.bar.update()
 
     def conclude(self) -> dict[str, Any]:

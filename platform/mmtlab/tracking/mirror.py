@@ -61,6 +61,10 @@ class Tracker:
         if self.store:
             self.thread.submit(guarded)
 
+    def connect(self) -> None:
+        """Import MLflow and open the store now, while the first training starts up."""
+        self.later(lambda: self.client)
+
     def wait(self) -> None:
         self.thread.submit(lambda: None).result()
 

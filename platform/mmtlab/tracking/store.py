@@ -5,12 +5,17 @@ import sqlite3
 import sys
 from contextlib import closing
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
 from mmtlab.errors import InputError, redact
-from mmtlab.files import fingerprint
+from mmtlab.files import atomic, fingerprint
 from mmtlab.workspace import Workspace
+
+
+def _sqlite(file: Path) -> str:
+    return f"sqlite:///{quote(str(file))}"
 
 
 @dataclass(frozen=True)
@@ -27,7 +32,7 @@ class Store:
 
     @property
     def uri(self) -> str:
-        return self.given or f"sqlite:///{quote(str(self.workspace.root / 'mlflow.db'))}"
+        return self.given or _sqlite(self.workspace.root / "mlflow.db")
 
     @property
     def id(self) -> str:
@@ -37,6 +42,9 @@ class Store:
         from mlflow import MlflowClient
 
         with self.workspace.lock("mlflow"):  # processes that make one database at once break it
+            if not self.given and not (database := self.workspace.root / "mlflow.db").exists():
+                with atomic(database) as partial:  # one that a kill left half made would never open again
+                    MlflowClient(_sqlite(partial))
             client = MlflowClient(self.uri, self.uri)
             if not self.given:
                 self._follow_move()
