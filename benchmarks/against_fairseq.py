@@ -104,6 +104,7 @@ def translation(bench: Bench) -> dict[str, float]:
             "--output_dir",
             "ct2",
             "--force",
+            "--unsafe_deserialization",  # the pickle that fairseq has just written
         )
         command = [
             fairseq.environment / "bin/python",

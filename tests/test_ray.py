@@ -32,7 +32,10 @@ def family(process) -> list[psutil.Process]:
 
 
 def kill_when(command, folder: Path, pattern: str, how: signal.Signals, also: str = "*") -> int:
-    with background(command, folder / "log") as process:
+    # A shell that starts the tests in the background makes them ignore SIGINT, and children inherit that.
+    with background(
+        command, folder / "log", preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
+    ) as process:
         wait_for(lambda: process.poll() is not None or all(list(folder.glob(one)) for one in (pattern, also)))
         assert process.poll() is None, (folder / "log").read_text()
         started = family(process)[1:]

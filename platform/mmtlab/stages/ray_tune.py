@@ -1,8 +1,8 @@
 """Ray Tune around a study: it places the trials, and its ASHA stops the weak ones."""
 
 import contextlib
+import io
 import pickle
-import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -114,7 +114,7 @@ def run_trials(trials: Trials, engine: RayEngine) -> None:
             **engine.storage(), verbose=0, callbacks=[_Relay(trials)], failure_config=tune.FailureConfig(max_failures=3)
         ),
     )
-    with contextlib.redirect_stdout(sys.stderr):
+    with contextlib.redirect_stdout(io.StringIO()):  # Tune's banner, which no verbosity turns off
         tuner.fit()
 
 

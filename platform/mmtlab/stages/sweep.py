@@ -14,7 +14,7 @@ from mmtlab.files import fingerprint, write_text
 from mmtlab.job.load import load_jobs
 from mmtlab.job.space import Range, Space, load_space
 from mmtlab.job.syntax import dump_yaml
-from mmtlab.stages.engine import Event
+from mmtlab.stages.engine import Engine, Event
 from mmtlab.stages.evaluate import write_evaluation
 from mmtlab.stages.imagine import imagine
 from mmtlab.stages.monitor import mirror_results, params_of
@@ -185,7 +185,8 @@ class Sweeper:
             hold([winner], locks)
             if not winner.evaluated:
                 make_inputs([winner], self.engine, quiet, "evaluate")
-                train_runs([winner], self.engine, quiet, translate=True)
+                # It is trained already, and starting Ray Train would take longer than translating here.
+                train_runs([winner], self.engine if self.engine.address else Engine(), quiet, translate=True)
         best = summary(winner, evaluated=True, trained_now=False)
         write_text(self.folder / "best.yaml", dump_yaml(job_file(winner.job.changed(controls=self.job.controls))))
         importance = self.study.importance()
