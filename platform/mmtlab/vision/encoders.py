@@ -60,7 +60,8 @@ class OpenClipEncoder(Encoder):
         if ":" not in model_name:
             model_name, _, weights = model_name.partition("/")
         wanted = {"load_weights": False} if random_weights else {"require_pretrained": True}
-        model, _, self.transform = open_clip.create_model_and_transforms(model_name, weights or None, **wanted)
+        tag = weights if weights and not random_weights else None  # open_clip downloads any that is named
+        model, _, self.transform = open_clip.create_model_and_transforms(model_name, tag, **wanted)
         self.tokenizer = open_clip.get_tokenizer(model_name)
         super().__init__(model, device)
 
