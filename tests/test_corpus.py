@@ -92,6 +92,7 @@ def test_an_unmatched_quote_in_a_tsv_is_text(tmp_path):
         ("english\tgerman\na\tb\n", "header line"),
         ("source\ttarget\na\tb\nsource\ttarget\n", "header stands here again"),
         ("source\ttarget\timage\ra\tb\tc\r", "CR alone"),
+        ("source\ttarget\timage\ra\tb\tc\n", "CR alone"),
     ],
 )
 def test_ambiguous_tables_name_the_cause(tmp_path, content, message):

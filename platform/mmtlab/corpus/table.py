@@ -43,6 +43,8 @@ def _header(path: Path, lines: list[str]) -> tuple[int, str, list[str]]:
         for separator in "\t,;":
             names = [cell.strip().strip('"').strip().lower() for cell in line.split(separator)]
             if "source" in names and "target" in names:
+                if "\r" in line:  # a final LF gets such a file past `read_lines`
+                    raise InputError(f"{path} ends its lines with CR alone. Save it with LF or CRLF line ends.")
                 if twice := [name for name in COLUMNS if names.count(name) > 1]:
                     raise InputError(f"{path}, line {index + 1}: the column '{twice[0]}' is there twice.")
                 return index, separator, names
