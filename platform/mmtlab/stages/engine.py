@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from mmtlab.cores import usable_cores
 from mmtlab.errors import InputError, RunError
 from mmtlab.job.settings import Job
-from mmtlab.stages.resources import Capacity, usable_cores
+from mmtlab.stages.resources import Capacity
 from mmtlab.stages.run import Run
 from mmtlab.workspace import Workspace
 

@@ -13,8 +13,8 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, redirect_stderr
 from pathlib import Path
 
+from mmtlab.cores import usable_cores
 from mmtlab.errors import InputError, redact
-from mmtlab.stages.resources import usable_cores
 from mmtlab.workspace import Workspace
 
 LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"

@@ -1,6 +1,5 @@
 """Fit work to a cluster before it starts, because Ray waits for ever for what it can never have."""
 
-import os
 from dataclasses import dataclass
 
 from mmtlab.errors import InputError
@@ -8,11 +7,6 @@ from mmtlab.job.settings import Train
 
 MOST_CORES = 8  # for one worker on CPU; more threads gain little on these models
 CORES_FOR_A_GPU = 4
-
-
-def usable_cores() -> int:
-    """Those that this process may run on, which under Slurm or taskset are not all of the machine's."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 @dataclass(frozen=True)
