@@ -17,7 +17,8 @@ from mmtlab.model.batch import Shape
 from mmtlab.model.objective import objective
 from mmtlab.training.batching import BUCKETS, BatchPlan
 from mmtlab.training.loop import Trainer, learning_rate
-from mmtlab.training.step import Step
+from mmtlab.training.rehearsal import rehearse
+from mmtlab.training.step import Piece, Step, Update
 from mmtlab.workspace import Workspace
 
 FROM_SCRATCH = [name for name in preset_names() if name != "imco_pretrained"]
@@ -54,10 +55,10 @@ def test_learning_rate_schedules():
 
 def test_the_flat_step_equals_plain_adamw():
     ours, plain, batch = network_of("gated"), network_of("gated"), examples_of().batch(np.arange(7))
-    step, scales = Step(ours, Train(weight_decay=0.1), Loss(), capture=False), torch.tensor([0.03, 0.1])
+    step, scales = Step(ours, Train(weight_decay=0.1), Loss()), torch.tensor([0.03, 0.1])
     optimizer = torch.optim.AdamW(plain.parameters(), 0.01, (0.9, 0.98), weight_decay=0.1)
     for number in (1, 2, 3):
-        step.accumulate(batch, scales, seed=0)
+        step.accumulate(Update([Piece(batch, seed=0)], scales, tokens=1))
         loss = objective(plain, batch, scales, Loss(), False)["loss"]
         assert_close(step.update(number, 0.01)[0], loss.detach())
         optimizer.zero_grad()
@@ -118,6 +119,32 @@ def test_the_model_is_the_mean_of_the_last_snapshots(small):
     summary = trainer.fit(lambda event: None, lambda *_: seen.append(trainer.step.weights.clone()))
     assert_close(trainer.checkpoints.average([4, 8, 12]), torch.stack(seen).mean(0))
     assert summary["valid_nll"] <= min(record["valid_nll"] for record in summary["history"])
+
+
+def test_a_rehearsal_gives_true_sizes_and_writes_nothing(small):
+    job, _ = preset(small, "imco", "train.validate_every=1", "train.max_updates=30", "train.checkpoint_seconds=1000")
+    examples, before = examples_of(60), set(small.parent.rglob("*"))
+    footprint = rehearse(job, network_of("imco"), examples)
+    assert set(small.parent.rglob("*")) == before
+    assert footprint.model_bytes == 4 * footprint.parameters < footprint.peak_bytes
+
+    folder, counts = small.parent / "checkpoints", []
+    trainer = Trainer(job, network_of("imco"), examples, examples, Workspace.at(small.parent), folder)
+
+    def count_snapshots(*_):
+        trainer.checkpoints.wait()
+        counts.append(len(list(folder.glob("snapshot-*"))))
+
+    assert trainer.fit(lambda event: None, count_snapshots)["parameters"] == footprint.parameters
+    vectors = footprint.checkpoint_bytes / trainer.step.weights.nbytes
+    assert vectors - 1 <= 2 * len(trainer.step.state) + max(counts) <= vectors
+
+
+def test_a_rehearsal_finds_a_decoder_that_cannot_search(small):
+    network = network_of(None)
+    network.backbone.start = lambda memory, beams: None
+    with pytest.raises(AttributeError, match="step"):
+        rehearse(preset(small, "transformer")[0], network, examples_of())
 
 
 def test_early_stopping(small):

@@ -1,5 +1,8 @@
 """Rows of token ids and images, gathered into padded batches on the device."""
 
+from __future__ import annotations
+
+import copy
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
@@ -27,6 +30,12 @@ class Sentences:
         self.starts = self.lengths.cumsum() - self.lengths
         self.ids = upload(np.fromiter(chain.from_iterable(sequences), np.int64), device)
 
+    def rows(self, rows: np.ndarray) -> Sentences:
+        some = copy.copy(self)
+        some.lengths = self.lengths[rows]
+        some.starts = self.starts[rows]
+        return some
+
     def padded(self, rows: np.ndarray, length: int | None = None) -> tuple[Tensor, Tensor]:
         """Ids and their mask, (rows, length). Padding repeats the end token."""
         starts, lengths = upload(np.stack([self.starts[rows], self.lengths[rows]]), self.ids.device)[:, :, None]
@@ -41,6 +50,10 @@ class Batch(NamedTuple):
     target_mask: Tensor  # all false in the filler rows that round a batch up to its fixed shape
     identity: Tensor  # equal for rows that share an image
     images: Images | None
+
+    def tensors(self) -> list[Tensor]:
+        text = [self.source, self.source_mask, self.target, self.target_mask, self.identity]
+        return text + [tensor for tensor in self.images or () if tensor is not None]
 
 
 class Shape(NamedTuple):

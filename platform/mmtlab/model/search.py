@@ -31,6 +31,7 @@ def search(
     beam: int,
     length_penalty: float,
     advance: Callable[[int], object] = lambda rows: None,
+    max_tokens: int = MAX_TOKENS,
 ) -> list[list[Hypothesis]]:
     """Each sentence's hypotheses, best first. No sentence's result depends on the others."""
     device = source.ids.device
@@ -45,7 +46,7 @@ def search(
         memories = [
             net.encode(tokens, mask, pictures.images(rows, device) if pictures else None) for net, pictures in members
         ]
-        limits = torch.from_numpy(np.minimum(2 * source.lengths[rows] + 50, MAX_TOKENS)).to(device)
+        limits = torch.from_numpy(np.minimum(2 * source.lengths[rows] + 50, max_tokens)).to(device)
         found = _search_batch([net for net, _ in members], heads, memories, limits, beam, length_penalty)
         for row, hypotheses in zip(rows, found, strict=True):
             results[row] = sorted(hypotheses, reverse=True)[:beam]

@@ -46,6 +46,13 @@ class BatchPlan:
             self.buckets.append((rows, batches, shape))
         self.updates_per_epoch = math.ceil(sum(batches for _, batches, _ in self.buckets) / self.per_update)
 
+    def of_each_shape(self) -> list[MicroBatch]:
+        """Each bucket's longest rows as a micro-batch. Those with the most rows, and so the most images, come first."""
+        micros = [
+            MicroBatch(rows[np.argsort(self.target[rows])[-shape.rows :]], shape) for rows, _, shape in self.buckets
+        ]
+        return sorted(micros, key=lambda micro: micro.shape.rows, reverse=True)
+
     def epoch(self, number: int) -> list[list[MicroBatch]]:
         """The epoch's updates. Each row is in exactly one micro-batch."""
         rng, batches = np.random.default_rng([self.seed, number]), []

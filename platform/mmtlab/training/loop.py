@@ -3,9 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -15,16 +13,17 @@ from torch import Tensor, distributed
 
 from mmtlab.errors import RunError
 from mmtlab.job.settings import Job, Train
-from mmtlab.model.batch import Batch, Examples, by_length
+from mmtlab.model.batch import Examples, by_length
 from mmtlab.model.network import Network
 from mmtlab.model.objective import TERMS, sentence_nll
-from mmtlab.training.batching import BatchPlan
 from mmtlab.training.checkpoints import Checkpoints
+from mmtlab.training.residency import place_features
 from mmtlab.training.step import Step
-from mmtlab.vision.table import upload
+from mmtlab.training.updates import Updates
 from mmtlab.workspace import Workspace
 
 LOG_EVERY = 50
+UNSAVED_SNAPSHOTS = 8  # only a checkpoint removes old snapshots, so one is due after this many
 Emit = Callable[[dict[str, Any]], object]
 Validated = Callable[[int, float], object]  # given the update and its validation NLL
 
@@ -38,27 +37,29 @@ def learning_rate(update: int, total: int, settings: Train) -> float:
     return settings.lr * math.sqrt(warmup / update)
 
 
-@dataclass(frozen=True)
-class Update:
-    """This worker's part of one update."""
-
-    batches: list[tuple[Batch, int]]  # each with its dropout seed
-    scales: Tensor
-    tokens: int
-
-
 class Trainer:
     def __init__(
-        self, job: Job, network: Network, train: Examples, valid: Examples, workspace: Workspace, folder: Path
+        self,
+        job: Job,
+        network: Network,
+        train: Examples,
+        valid: Examples,
+        workspace: Workspace,
+        folder: Path,
+        gpu_share: float = 1.0,
     ) -> None:
-        self.settings, self.seed, self.network, self.train, self.valid = job.train, job.seed, network, train, valid
-        together = distributed.is_initialized()
-        self.rank, self.workers = (distributed.get_rank(), distributed.get_world_size()) if together else (0, 1)
+        """`gpu_share` is the part of the card's memory that this worker may fill."""
+        self.settings = job.train
+        self.network = network
         self.device = network.device
-        self.fixed_shapes = self.device.type == "cuda" and not job.pretrained
-        self.plan = BatchPlan(train.source.lengths, train.target.lengths, job.train, job.seed)
-        self.total = min(job.train.max_updates, (job.train.max_epochs or 10**9) * self.plan.updates_per_epoch)
-        self.step = Step(network, job.train, job.loss, capture=self.fixed_shapes and job.train.cuda_graphs)
+        self.rank = distributed.get_rank() if distributed.is_initialized() else 0
+        self.workers = distributed.get_world_size() if distributed.is_initialized() else 1
+        self.step = Step.of(job, network.train())
+        self.updates = Updates(job, train, self.step, self.rank, self.workers)
+        self.total = self.updates.total
+        if self.device.type == "cuda":
+            self.step.prepare(self.updates.of_each_shape())
+        self.updates.examples, self.valid = place_features([train, valid], self.device, gpu_share)
         self.checkpoints = Checkpoints(workspace, folder, self.step)
         self.progress = self.checkpoints.restore()
         self.unread: list[Tensor] = []  # each update's loss terms, still on the device
@@ -73,20 +74,20 @@ class Trainer:
         emit({"update": resumed_from, "total": self.total, "records": list(progress.history)})
         started = time.monotonic() - progress.seconds
         saved = shown = time.monotonic()
+        unsaved = 0  # snapshots since the last checkpoint
         self.network.train()
-        for update in self._updates():
+        for update in self.updates.after(progress.update):
             if settings.patience and progress.since_best >= settings.patience:
                 break
-            for batch, seed in update.batches:
-                self.step.accumulate(batch, update.scales, seed)
+            self.step.accumulate(update)
             progress.update += 1
             progress.tokens += update.tokens
             self.unread.append(self.step.update(progress.update, learning_rate(progress.update, self.total, settings)))
 
             now, records = time.monotonic(), []
-            interval = settings.validate_every or self.plan.updates_per_epoch
-            validates = progress.update % interval == 0 or progress.update == self.total
-            saves = self.rank == 0 and now - saved >= settings.checkpoint_seconds
+            validates = progress.update % self.updates.between_validations == 0 or progress.update == self.total
+            unsaved += validates
+            saves = self.rank == 0 and (now - saved >= settings.checkpoint_seconds or unsaved >= UNSAVED_SNAPSHOTS)
             if validates or saves or progress.update % LOG_EVERY == 0:
                 records.append(self._record())
             if validates:
@@ -95,34 +96,11 @@ class Trainer:
             if saves:
                 self.checkpoints.save(progress)
                 saved = now
+                unsaved = 0
             if records or now - shown > 0.5:
                 emit({"update": progress.update, "total": self.total, "records": records})
                 shown = now
         return {"resumed_from": resumed_from, **self._finish()}
-
-    def _updates(self) -> Iterator[Update]:
-        """The updates still to make. For a GPU, a thread gathers each one's features during the one before."""
-        updates = self._gathered(self.progress.update)
-        if self.device.type != "cuda":
-            yield from updates
-            return
-        with ThreadPoolExecutor(1, initializer=torch.cuda.set_device, initargs=(self.device,)) as pool:
-            coming = pool.submit(next, updates, None)
-            while update := coming.result():
-                coming = pool.submit(next, updates, None)
-                yield update
-
-    def _gathered(self, done: int) -> Iterator[Update]:
-        while done < self.total:
-            epoch, position = divmod(done, self.plan.updates_per_epoch)
-            for micros in self.plan.epoch(epoch)[position:][: self.total - done]:
-                rows = np.concatenate([micro.rows for micro in micros])
-                tokens = int(self.train.target.lengths[rows].sum())
-                seeds = np.random.SeedSequence([self.seed, done]).generate_state(len(micros)).tolist()
-                own = list(zip(micros, seeds, strict=True))[self.rank :: self.workers]
-                batches = [(self.train.batch(m.rows, m.shape if self.fixed_shapes else None), seed) for m, seed in own]
-                yield Update(batches, upload(np.array([1 / tokens, 1 / len(rows)], np.float32), self.device), tokens)
-                done += 1
 
     def _record(self) -> dict[str, float]:
         """The mean terms since the last record. Only this and validation wait for the device."""

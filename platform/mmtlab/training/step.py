@@ -1,32 +1,59 @@
 """One update: gradients of each micro-batch, one all-reduce, Adam. Nothing in it waits for the device."""
 
-from typing import Any
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, distributed
-from torch.utils._pytree import tree_leaves, tree_map_only
 
-from mmtlab.job.settings import Loss, Train
+from mmtlab.job.settings import Job, Loss, Train
 from mmtlab.model.batch import Batch
 from mmtlab.model.network import Network
 from mmtlab.model.objective import TERMS, objective
+from mmtlab.training.graphs import Graphs
 
 ALIGN = 64  # values; kernels want aligned weights
+
+
+class Piece(NamedTuple):
+    """One forward and backward pass. Its dropout follows from `seed`, whoever takes it and whenever."""
+
+    batch: Batch
+    seed: int
+
+
+class Update(NamedTuple):
+    """This worker's part of one update."""
+
+    pieces: list[Piece]
+    scales: Tensor  # 1 / tokens and 1 / sentences of the whole update
+    tokens: int
+
+
+def has_bf16(device: torch.device) -> bool:
+    """Whether the hardware multiplies bf16 itself. Emulated, as on a T4, it is slower than fp32."""
+    return device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
 
 
 class Step:
     """The trained weights are views of one vector, and their gradients of another that also carries the loss terms."""
 
-    def __init__(self, network: Network, settings: Train, loss: Loss, capture: bool) -> None:
-        self.network, self.settings, self.loss, self.capture = network, settings, loss, capture
+    def __init__(self, network: Network, settings: Train, loss: Loss, fixed_shapes: bool = False) -> None:
+        self.network = network
+        self.settings = settings
+        self.loss = loss
+        self.fixed_shapes = fixed_shapes
         self.device = network.device
-        self.bf16 = settings.precision == "bf16" if settings.precision else self.device.type == "cuda"
+        self.bf16 = settings.precision == "bf16" if settings.precision else has_bf16(self.device)
         self.spans: dict[str, tuple[int, torch.Size]] = {}
         trained = {name: weight for name, weight in network.named_parameters() if weight.requires_grad}
         size = 0
         for name, weight in trained.items():
             self.spans[name] = size, weight.shape
-            size += -(-weight.numel() // ALIGN) * ALIGN
+            size += math.ceil(weight.numel() / ALIGN) * ALIGN
         self.weights = torch.zeros(size, device=self.device)
         for name, view in self.named(self.weights).items():
             trained[name].data = view.copy_(trained[name].detach())
@@ -42,8 +69,11 @@ class Step:
         self.count = torch.zeros((), device=self.device)
         self.optimizer.state[self.weights] = {"step": self.count, **self.moments}
         self.active: list[str] = []  # the terms that this method has
-        self.graphs: dict[tuple[torch.Size, torch.Size], tuple[torch.cuda.CUDAGraph, list[Any]]] = {}
-        self.pool = torch.cuda.graph_pool_handle() if capture else None
+        self.graphs: Graphs | None = None
+
+    @staticmethod
+    def of(job: Job, network: Network) -> Step:
+        return Step(network, job.train, job.loss, fixed_shapes=network.device.type == "cuda" and not job.pretrained)
 
     def named(self, vector: Tensor) -> dict[str, Tensor]:
         return {name: vector[start : start + shape.numel()].view(shape) for name, (start, shape) in self.spans.items()}
@@ -56,22 +86,28 @@ class Step:
     def autocast(self) -> torch.autocast:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.bf16, cache_enabled=False)
 
-    def accumulate(self, batch: Batch, scales: Tensor, seed: int) -> None:
-        """Add a micro-batch's gradient. Its dropout follows from `seed`, whichever worker takes it and whenever."""
-        key = batch.source.shape, batch.target.shape
-        if self.capture and key not in self.graphs:
-            self.graphs[key] = self._capture(batch, scales)
-        torch.default_generator.manual_seed(seed)
-        if self.device.type == "cuda":
-            torch.cuda.manual_seed(seed)
-        if not self.capture:
-            self._backward(batch, scales)
+    def prepare(self, samples: Sequence[Update]) -> None:
+        """Bring a GPU's memory to its peak, and capture the graphs. `samples` has each shape, the largest first."""
+        if self.device.type != "cuda":
             return
-        graph, inputs = self.graphs[key]
-        for fixed, fresh in zip(inputs, tree_leaves((batch, scales)), strict=True):
-            if fixed is not None:
-                fixed.copy_(fresh)
-        graph.replay()
+        torch.cuda.empty_cache()
+        torch.cuda.reset_peak_memory_stats(self.device)
+        batches = [sample.pieces[0].batch for sample in samples]
+        if self.fixed_shapes and self.settings.cuda_graphs:
+            self.graphs = Graphs(self._backward, batches, samples[0].scales)
+        else:
+            for batch in batches:
+                self._backward(batch, samples[0].scales)
+        self.shared.zero_()
+
+    def accumulate(self, update: Update) -> None:
+        """Add the gradients of this worker's pieces."""
+        backward = self.graphs.replay if self.graphs else self._backward
+        for batch, seed in update.pieces:
+            torch.default_generator.manual_seed(seed)
+            if self.device.type == "cuda":
+                torch.cuda.manual_seed(seed)
+            backward(batch, update.scales)
 
     def update(self, number: int, rate: float) -> Tensor:
         """Apply the gradients of all workers as update `number`, from 1. Returns its loss terms, on the device."""
@@ -93,17 +129,3 @@ class Step:
         terms["loss"].backward()
         self.active, zero = list(terms), torch.zeros_like(scales[0])
         self.terms += torch.stack([terms.get(name, zero).detach() for name in TERMS])
-
-    def _capture(self, batch: Batch, scales: Tensor) -> tuple[torch.cuda.CUDAGraph, list[Any]]:
-        """Record forward and backward for one shape. Graphs share their memory, since none leaves a result in it."""
-        inputs = tree_map_only(Tensor, torch.clone, (batch, scales))
-        so_far, stream, graph = self.shared.clone(), torch.cuda.Stream(), torch.cuda.CUDAGraph()
-        stream.wait_stream(torch.cuda.current_stream())
-        with torch.cuda.stream(stream):
-            for _ in range(2):  # libraries choose kernels and allocate on first use, which cannot be recorded
-                self._backward(*inputs)
-        torch.cuda.current_stream().wait_stream(stream)
-        with torch.cuda.graph(graph, pool=self.pool, stream=stream, capture_error_mode="thread_local"):
-            self._backward(*inputs)
-        self.shared.copy_(so_far)
-        return graph, tree_leaves(inputs)

@@ -78,12 +78,16 @@ class Pictures:
         order, own = wrong_pairing(self.identity, seed), np.arange(len(self.identity))
         return self.rows(order, order if drawn_too else own, own)
 
+    @property
+    def nbytes(self) -> int:
+        return self.real.nbytes + (self.drawn.nbytes if self.drawn else 0)
+
+    def to(self, device: torch.device) -> Pictures:
+        return replace(self, real=self.real.to(device), drawn=self.drawn and self.drawn.to(device))
+
     def resident(self, device: torch.device) -> Pictures:
-        """The features on the GPU if they take under half of its free memory; else they stream from disk."""
-        size = self.real.nbytes + (self.drawn.nbytes if self.drawn else 0)
-        if device.type != "cuda" or size > torch.cuda.mem_get_info(device)[0] / 2:
-            return self
-        return replace(self, real=self.real.resident(device), drawn=self.drawn and self.drawn.resident(device))
+        """The same pictures: the trainer decides where features lie."""
+        return self
 
 
 def wrong_pairing(identity: np.ndarray, seed: int) -> np.ndarray:

@@ -12,6 +12,8 @@ from torch import Tensor
 
 from mmtlab.errors import InputError
 
+ROWS_AT_ONCE = 256  # on their way to a device
+
 
 def upload(array: np.ndarray, device: torch.device) -> Tensor:
     """A host array on the device, without waiting for the device."""
@@ -34,18 +36,21 @@ class FeatureTable:
 
     @property
     def nbytes(self) -> int:
-        return sum(shard.nbytes for shard in self.shards)
+        """Of the distinct rows. A shard may also hold rows of other splits, which do not count."""
+        return len(np.unique(self.places, axis=0)) * self.shards[0][0].nbytes
 
     def reordered(self, order: np.ndarray) -> FeatureTable:
         return FeatureTable(self.shards, self.places[order])
 
-    def resident(self, device: torch.device) -> FeatureTable:
-        """The same rows from one tensor on the device."""
-        starts = np.cumsum([0, *map(len, self.shards)])
-        whole = self.shards[0].new_empty((starts[-1], *self.shards[0].shape[1:]), device=device)
-        for start, shard in zip(starts, self.shards, strict=False):
-            whole[start : start + len(shard)] = shard
-        return FeatureTable.of(whole, starts[self.places[:, 0]] + self.places[:, 1])
+    def to(self, device: torch.device) -> FeatureTable:
+        """The same rows from one tensor on the device, which holds each of them once."""
+        places, rows = np.unique(self.places, axis=0, return_inverse=True)
+        distinct = FeatureTable(self.shards, places)
+        whole = self.shards[0].new_empty((len(places), *self.shards[0].shape[1:]), device=device)
+        for start in range(0, len(places), ROWS_AT_ONCE):
+            some = np.arange(start, min(start + ROWS_AT_ONCE, len(places)))
+            whole[start : start + len(some)] = distinct.take(some, torch.device("cpu"))
+        return FeatureTable.of(whole, rows.tolist())
 
     def whole(self) -> Tensor:
         return self.take(np.arange(len(self.places)), torch.device("cpu"))

@@ -1,0 +1,61 @@
+"""This worker's part of each update, gathered from the batch plan."""
+
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import torch
+
+from mmtlab.job.settings import Job
+from mmtlab.model.batch import Examples
+from mmtlab.training.batching import BatchPlan, MicroBatch
+from mmtlab.training.step import Piece, Step, Update
+from mmtlab.vision.table import upload
+
+
+class Updates:
+    def __init__(self, job: Job, examples: Examples, step: Step, rank: int = 0, workers: int = 1) -> None:
+        self.examples = examples
+        self.step = step
+        self.seed = job.seed
+        self.own = slice(rank, None, workers)
+        self.plan = BatchPlan(examples.source.lengths, examples.target.lengths, job.train, job.seed)
+        self.total = job.train.max_updates
+        if job.train.max_epochs:
+            self.total = min(self.total, job.train.max_epochs * self.plan.updates_per_epoch)
+        self.between_validations = job.train.validate_every or self.plan.updates_per_epoch
+
+    def of_each_shape(self) -> list[Update]:
+        """An update of one micro-batch for each shape, the largest first."""
+        return [self._update([micro], number=0, own=slice(None)) for micro in self.plan.of_each_shape()]
+
+    def after(self, done: int) -> Iterator[Update]:
+        """The updates still to make. For a GPU, a thread gathers each one's features during the one before."""
+        updates = self._gathered(done)
+        device = self.step.device
+        if device.type != "cuda":
+            yield from updates
+            return
+        with ThreadPoolExecutor(1, initializer=torch.cuda.set_device, initargs=(device,)) as pool:
+            coming = pool.submit(next, updates, None)
+            while update := coming.result():
+                coming = pool.submit(next, updates, None)
+                yield update
+
+    def _gathered(self, done: int) -> Iterator[Update]:
+        while done < self.total:
+            epoch, position = divmod(done, self.plan.updates_per_epoch)
+            for micros in self.plan.epoch(epoch)[position:][: self.total - done]:
+                yield self._update(micros, done, self.own)
+                done += 1
+
+    def _update(self, micros: list[MicroBatch], number: int, own: slice) -> Update:
+        rows = np.concatenate([micro.rows for micro in micros])
+        tokens = int(self.examples.target.lengths[rows].sum())
+        scales = upload(np.array([1 / tokens, 1 / len(rows)], np.float32), self.step.device)
+        seeds = np.random.SeedSequence([self.seed, number]).generate_state(len(micros)).tolist()
+        pieces = [
+            Piece(self.examples.batch(micro.rows, micro.shape if self.step.fixed_shapes else None), seed)
+            for micro, seed in zip(micros[own], seeds[own], strict=True)
+        ]
+        return Update(pieces, scales, tokens)
