@@ -31,7 +31,9 @@ def run(
     return run_jobs(load_jobs(job, overrides), Workspace.at(workspace), until=until, inline=inline)
 
 
-def load(*models: str | Path, trust_code: bool = False, device: str | None = None) -> Translator:
+def load(
+    *models: str | Path, workspace: str | Path | None = None, trust_code: bool = False, device: str | None = None
+) -> Translator:
     """Open a model folder for translation. Several folders make an ensemble."""
     from mmtlab.translator import Translator
 

@@ -1,4 +1,4 @@
-"""The two failures that users see as one message, without a traceback."""
+"""The failures that users see as one message, without a traceback."""
 
 import re
 from collections.abc import Iterable
@@ -11,6 +11,10 @@ class InputError(Exception):
 
 class RunError(Exception):
     """Valid work failed, such as a loss that became NaN; the exit status is 1."""
+
+
+class ResourceError(RunError):
+    """The machine failed the work, by a full disk or too little memory, so it is worth trying again."""
 
 
 def did_you_mean(word: str, known: Iterable[str]) -> str:

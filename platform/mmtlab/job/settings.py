@@ -199,6 +199,8 @@ class Evaluate(Section):
     """Scores are divided by length to this power."""
     metrics: Annotated[list[Metric], BeforeValidator(listed)] = ["bleu", "chrf"]
     """BLEU is always scored."""
+    tokenizer: Literal["none", "13a", "intl", "char", "zh", "ja-mecab", "ko-mecab"] | None = None
+    """BLEU's tokeniser. Default: the one for the target language and the text's form."""
     shuffles: Count = 1
     """Permutations of the images to score every multimodal run with."""
     probes: Annotated[list[Literal["no_image", "real_only", "drawn_only"]], BeforeValidator(listed)] = []

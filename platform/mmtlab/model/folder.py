@@ -46,6 +46,7 @@ class Card(Section):
     fixed_alpha: float
     beam: int
     length_penalty: float
+    without_images: bool | None = None  # whether it was also trained without them; the first cards do not say
 
     @staticmethod
     def of(job: Job, masker: Masker, image_width: int | None) -> Card:
@@ -68,6 +69,7 @@ class Card(Section):
             fixed_alpha=job.fixed_alpha,
             beam=job.evaluate.beam,
             length_penalty=job.evaluate.length_penalty,
+            without_images=not job.multimodal or job.loss.second_pass == "text",
         )
 
 
