@@ -15,12 +15,13 @@ from PIL import Image
 
 from mmtlab import InputError, RunError
 from mmtlab.corpus.fetch import fetch
+from mmtlab.corpus.forms import tokenize
 from mmtlab.corpus.images import load_image
 from mmtlab.corpus.masking import Masker
 from mmtlab.corpus.rows import find_image, read_corpus
 from mmtlab.corpus.subwords import Subwords
 from mmtlab.corpus.table import read_table
-from mmtlab.corpus.text import read_lines, tidy, tokenize
+from mmtlab.corpus.text import read_lines, tidy
 from mmtlab.job.data import Data, Mask
 
 ODD = ['a\t"b"\u00a0c', "d\re\u2028f\x85g", "", "@@ <unk> </s> &apos;"]

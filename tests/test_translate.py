@@ -45,14 +45,56 @@ def test_a_model_copied_alone_repeats_its_run(trained, tmp_path):
     assert all(len(best) == 3 and best[0]["score"] >= best[1]["score"] >= best[2]["score"] for best in result["n_best"])
 
 
-def test_images_from_python_and_ensembles(trained):
+def test_images_from_python(trained):
     rows = rows_of(trained("gated"))
     sentences, images = rows["sources"][:20], [Image.open(path) for path in rows["real_images"][:20]]
     assert mmtlab.load(trained("gated")["dir"]).translate(sentences, images) == rows["hypotheses"][:20]
-    together = mmtlab.load(*(trained(method)["model"] for method in ("gated", "transformer"))).translate(
-        sentences, images
-    )
-    assert sum(a == b for a, b in zip(together, rows["references"], strict=False)) >= 16
+
+
+def test_an_ensemble_hears_every_model(trained, capsys):
+    """Only the second model sees the picture, so only with its voice is the ambiguous word right."""
+    rows, models = rows_of(trained("gated")), [trained(method)["model"] for method in ("transformer", "gated")]
+    sentences, images = rows["sources"][:60], rows["real_images"][:60]
+
+    def best(*folders):
+        return [found[0] for found in mmtlab.load(*folders).n_best(sentences, images, n=1)]
+
+    def right(found):
+        return sum(text == reference for (text, _), reference in zip(found, rows["references"], strict=False))
+
+    blind, seeing = (best(model) for model in models)
+    capsys.readouterr()
+    together, turned = best(*models), best(*models[::-1])
+    assert "An ensemble of 2 models:\n  " + "\n  ".join(models) in capsys.readouterr().err
+    assert right(together) >= max(48, right(blind) + 10)
+    assert [score for _, score in together] == pytest.approx([score for _, score in turned], abs=1e-4)
+    assert [score for _, score in together] != pytest.approx([score for _, score in seeing], abs=1e-3)
+
+
+def test_only_a_model_trained_for_it_goes_without_images(trained, capsys):
+    for methods in (["gated"], ["transformer", "gated"]):
+        with pytest.raises(InputError, match="'gated' was trained with an image for every sentence.*--images"):
+            mmtlab.load(*(trained(method)["model"] for method in methods)).translate([SENTENCE])
+    (stored,) = (ROOT / "tests/stored/format-1").rglob("model.json")
+    for model in (trained("imco")["model"], stored.parent):
+        capsys.readouterr()
+        assert mmtlab.load(model).translate([SENTENCE])[0]
+        assert "translates from the text alone" in capsys.readouterr().err
+
+
+def test_a_text_only_model_says_that_it_ignores_images(trained, capsys):
+    translator = mmtlab.load(trained("transformer")["model"])
+    assert translator.translate([SENTENCE], ["any.png"]) == translator.translate([SENTENCE])
+    assert capsys.readouterr().err.count("is a text-only model, so the images are not used") == 1
+
+
+def test_the_length_penalty_divides_the_score(trained):
+    model = trained("transformer")["model"]
+    translator = mmtlab.load(model)
+    [(text, total)], [(_, mean)] = (translator.n_best([SENTENCE], n=1, length_penalty=p)[0] for p in (0, 1))
+    assert total / mean == pytest.approx(len(translator.vocabulary.encode_target([text])[0]))
+    printed = cli_json("translate", model, "--length-penalty", 0, "--n-best", 2, input=SENTENCE)
+    assert printed["n_best"][0][0]["score"] == pytest.approx(total, abs=1e-4)
 
 
 def test_wrong_requests_are_named(trained, small):
@@ -95,7 +137,9 @@ def test_the_docs_own_method_runs_and_its_code_needs_trust(toy, tmp_path):
         "--trust-code" in cli("translate", run["model"], input=SENTENCE, status=2).stderr
         and not (tmp_path / "ran").exists()
     )
-    assert cli("translate", run["model"], "--trust-code", input=SENTENCE).stdout.strip() and (tmp_path / "ran").exists()
+    (tmp_path / "images").write_text(rows_of(run)["real_images"][0])
+    done = cli("translate", run["model"], "--trust-code", "--images", tmp_path / "images", input=SENTENCE)
+    assert done.stdout.strip() and (tmp_path / "ran").exists()
 
 
 def test_the_served_model_answers_a_sentence_and_an_image(trained, tmp_path):

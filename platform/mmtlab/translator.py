@@ -8,10 +8,11 @@ import numpy as np
 import torch
 
 from mmtlab import progress
+from mmtlab.corpus.forms import detokenize, tokenize
 from mmtlab.corpus.images import ImageSource
-from mmtlab.corpus.masking import Masker
+from mmtlab.corpus.masking import Masker, edges_of
 from mmtlab.corpus.subwords import MAX_TOKENS
-from mmtlab.corpus.text import detokenize, tidy, tokenize
+from mmtlab.corpus.text import tidy
 from mmtlab.errors import InputError, RunError
 from mmtlab.model.batch import Sentences, default_device
 from mmtlab.model.folder import Card, load_model
@@ -40,6 +41,9 @@ class Translator:
         self.encoder = cache(lambda name, random_weights: load_encoder(name, self.device, random_weights))
         if len(folders) > 1 and len({_text_identity(f, c) for f, c in zip(self.folders, self.cards, strict=True)}) > 1:
             raise InputError("The models of an ensemble must share their languages, masking and vocabulary.")
+        if len(folders) > 1:
+            progress.say(f"An ensemble of {len(folders)} models:" + "".join(f"\n  {folder}" for folder in self.folders))
+        self.masker = masker_of(self.card)
 
     def translate(self, sentences: Sequence[str], images: ImageList = None, **options: object) -> list[str]:
         """One translation for each sentence, in order. The options are those of `n_best`."""
@@ -56,6 +60,7 @@ class Translator:
         features: str | Path | None = None,
         tokenized: bool = False,
         beam: int | None = None,
+        length_penalty: float | None = None,
     ) -> list[list[tuple[str, float]]]:
         """Each sentence's `n` best translations with their scores. A blank sentence gives one blank translation.
 
@@ -67,6 +72,13 @@ class Translator:
         beam = max(n, self.card.beam if beam is None else beam)
         if n < 1 or beam > 100:
             raise InputError("The beam and the n-best list must have between 1 and 100 entries.")
+        length_penalty = self.card.length_penalty if length_penalty is None else length_penalty
+        if not -100 <= length_penalty <= 100:
+            raise InputError("The length penalty must be between -100 and 100.")
+        given = draw or any(option is not None for option in (images, drawn, features))
+        self._check_images(given)
+        if not any(card.image_width for card in self.cards):
+            images = drawn = features = None
         card, text = self.card, [tidy(sentence)[:MAX_CHARACTERS] for sentence in sentences]
         rows = [row for row, sentence in enumerate(text) if sentence]
         real, drawn = _chosen(images, len(text), rows), _chosen(drawn, len(text), rows)
@@ -76,7 +88,7 @@ class Translator:
             return results
         converts = card.tokenized and not tokenized
         sources = tokenize([text[row] for row in rows], card.source) if converts else [text[row] for row in rows]
-        sources = [source for source, _ in Masker(card.masked_words, card.keep_first)(sources)]
+        sources = [source for source, _ in self.masker(sources)]
         encoded = self.vocabulary.encode_source(sources)
         if long := [row + 1 for row, ids in zip(rows, encoded, strict=True) if len(ids) > MAX_TOKENS]:
             progress.say(f"Cut {len(long)} sentence(s) to {MAX_TOKENS} subwords; the first is line {long[0]}.")
@@ -85,13 +97,28 @@ class Translator:
             for index, network in enumerate(self.networks)
         ]
         with progress.bar("translate", len(rows), "sentences") as bar:
-            found = search(members, Sentences(encoded, self.device), beam, card.length_penalty, bar.update)
+            found = search(members, Sentences(encoded, self.device), beam, length_penalty, bar.update)
         for row, hypotheses in zip(rows, found, strict=True):
             texts = self.vocabulary.decode([hypothesis.tokens for hypothesis in hypotheses[:n]])
             if card.tokenized != tokenized:
                 texts = detokenize(texts, card.target) if converts else tokenize(texts, card.target)
             results[row] = [(line, hypothesis.score) for line, hypothesis in zip(texts, hypotheses, strict=False)]
         return results
+
+    def _check_images(self, given: bool) -> None:
+        multimodal = [card for card in self.cards if card.image_width]
+        if given and not multimodal:
+            progress.say(f"'{self.card.method}' is a text-only model, so the images are not used.")
+        if given:
+            return
+        for card in multimodal:
+            if not works_without_images(card):
+                option = "--features" if card.ready_features else "--images"
+                raise InputError(
+                    f"'{card.method}' was trained with an image for every sentence, and cannot be trusted without. "
+                    f"Give {option}, or use a text-only model or one trained with loss.second_pass: text."
+                )
+            progress.say(f"No images were given, so '{card.method}' translates from the text alone.")
 
     def _pictures(
         self,
@@ -116,7 +143,6 @@ class Translator:
         if card.vision.images == "drawn" and drawn:
             real = None
         if not real and not drawn:
-            progress.say(f"No images were given, so '{card.method}' translates from the text alone.")
             return None
         if card.ready_features:
             raise InputError("This model was trained on ready-made features. Give them with --features.")
@@ -151,6 +177,20 @@ class Translator:
         return images
 
 
+def _is_format_1(card: Card) -> bool:
+    return getattr(card, "without_images", None) is None
+
+
+def works_without_images(card: Card) -> bool:
+    """Whether training had a pass without the image. A format-1 card does not say, but only ImCo's preset had one."""
+    return card.fusion.module == "imco" if _is_format_1(card) else bool(getattr(card, "without_images", None))
+
+
+def masker_of(card: Card) -> Masker:
+    """The mask as the model met it in training."""
+    return Masker(card.masked_words, card.keep_first, "format-1" if _is_format_1(card) else edges_of(card.source))
+
+
 def _chosen(images: ImageList, count: int, rows: list[int]) -> list[ImageSource] | None:
     if images is None:
         return None
@@ -167,7 +207,6 @@ def _text_identity(folder: Path, card: Card) -> tuple[object, ...]:
         card.source,
         card.target,
         card.tokenized,
-        card.masked_words,
-        card.keep_first,
+        masker_of(card) if card.masked_words or card.keep_first else None,
         *(f.read_bytes() for f in files),
     )

@@ -22,6 +22,9 @@ def translate(
     features: Annotated[Path | None, Option(metavar="FILE", help="Ready features, one row a line.")] = None,
     tokenized: Tokenized = False,
     beam: Annotated[int | None, Option(min=1, help="Default: the job's.")] = None,
+    length_penalty: Annotated[
+        float | None, Option(help="Higher values favour longer translations. Default: the job's.")
+    ] = None,
     n_best: Annotated[int, Option(min=1, help="Print this many for each line, as: line, score, text.")] = 1,
     trust_code: TrustCode = False,
     workspace: WorkspaceOption = None,
@@ -36,7 +39,15 @@ def translate(
         sentences = read_lines(input) if input and str(input) != "-" else lines_of(sys.stdin.buffer, "stdin")
         real, drawn = (read_image_list(listing, sentences) if listing else None for listing in (images, drawn_images))
         found = mmtlab.load(*models, trust_code=trust_code).n_best(
-            sentences, real, n=n_best, drawn=drawn, draw=draw, features=features, tokenized=tokenized, beam=beam
+            sentences,
+            real,
+            n=n_best,
+            drawn=drawn,
+            draw=draw,
+            features=features,
+            tokenized=tokenized,
+            beam=beam,
+            length_penalty=length_penalty,
         )
         lists = [[{"text": text, "score": score} for text, score in best] for best in found]
         return {"translations": [best[0][0] for best in found], **({"n_best": lists} if n_best > 1 else {})}

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from mmtlab.errors import InputError
+from mmtlab.job.languages import language_of
 
 MULTI30K = {
     "train": "train",
@@ -25,13 +26,15 @@ class Files:
     image_list: Path | None
     image_folders: tuple[Path, ...] = ()
     wrong: Path | None = None  # CoMMuTE's contrastive translations
-    tokenized: bool = False
+    tokenized: bool | None = False  # None for a user's files, which may be either
+    more_targets: tuple[Path, ...] = ()
 
 
 def splits_of(corpus: str, root: Path, source: str, target: str, tokenized: bool) -> dict[str, Files]:
     """Each split that the corpus has for these languages."""
     if not root.is_dir():
         raise InputError(f"{root}: no such folder. Point data.root at the corpus, or run `mmtlab fetch {corpus}`.")
+    source, target = language_of(source).code, language_of(target).code
     if corpus == "multi30k":
         expected = {split: _multi30k(root, name, source, target, tokenized) for split, name in MULTI30K.items()}
     elif corpus == "commute":

@@ -7,12 +7,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
+from mmtlab.corpus.forms import in_form, tokenize
 from mmtlab.corpus.layouts import Files, splits_of
 from mmtlab.corpus.masking import Masker
+from mmtlab.corpus.scripts import lacks_spaces
 from mmtlab.corpus.table import read_table
-from mmtlab.corpus.text import in_step, read_lines, tidy, tokenize
+from mmtlab.corpus.text import in_step, read_lines, tidy
 from mmtlab.errors import InputError, did_you_mean
 from mmtlab.job.data import Data, Split
+from mmtlab.job.languages import language_of
 
 
 class Row(NamedTuple):
@@ -22,6 +25,12 @@ class Row(NamedTuple):
     image: str | None
     hidden: tuple[str, ...] = ()
     wrong: str | None = None  # a contrastive translation
+    more_targets: tuple[str, ...] = ()
+
+    @property
+    def references(self) -> tuple[str, ...]:
+        """All of the row's references, `target` first."""
+        return self.target, *self.more_targets
 
 
 @dataclass
@@ -29,6 +38,7 @@ class Corpus:
     splits: dict[str, list[Row]] = field(default_factory=dict)
     lines: dict[str, int] = field(default_factory=dict)  # rows in each split's files
     left_out: dict[str, dict[str, int]] = field(default_factory=dict)  # split -> reason -> rows
+    masked: dict[str, int] = field(default_factory=dict)  # how many of each split's rows the mask changed
 
     def keep(self, split: str, rows: list[Row], reason: str) -> None:
         if lost := len(self.splits[split]) - len(rows):
@@ -49,15 +59,28 @@ class Corpus:
 
 
 def read_corpus(data: Data, need_images: bool) -> Corpus:
-    corpus, masker, missing = Corpus(), Masker.of(data.mask), []
+    corpus, masker, missing = Corpus(), Masker.of(data.mask, data.source), []
     drop = data.missing_images == "drop"
     for split, (origin, own_folders) in _origins(data).items():
-        sources, targets, names, wrong = _columns(origin, data, need_images or drop)
+        sources, targets, names, wrong = _columns(origin, data, need_images or drop, corpus.splits.get("train", []))
+        if language_of(data.target).spaced and lacks_spaces(targets[0]):
+            raise InputError(
+                f"The targets of '{split}' are in a script without spaces, which '{data.target}' is not. "
+                "Set data.target to their language's code, such as zh, ja or th."
+            )
         default_folders = (origin.parent,) if isinstance(origin, Path) else origin.image_folders
         folders = [*own_folders, *data.images, *default_folders]
         found = {name: find_image(name, folders) for name in set(names)} if need_images or drop else {}
         rows = [
-            Row(index + 1, source, targets[index], found.get(names[index], names[index]), hidden, wrong[index])
+            Row(
+                line=index + 1,
+                source=source,
+                target=targets[0][index],
+                image=found.get(names[index], names[index]),
+                hidden=hidden,
+                wrong=wrong[index],
+                more_targets=tuple(column[index] for column in targets[1:] if column[index]),
+            )
             for index, (source, hidden) in enumerate(masker(sources))
         ]
         corpus.splits[split], corpus.lines[split] = rows, len(rows)
@@ -73,6 +96,10 @@ def read_corpus(data: Data, need_images: bool) -> Corpus:
             first = f"row {absent[0].line}, '{names[absent[0].line - 1]}'"
             places = ", ".join(map(str, folders)) or "no folder"
             missing.append(f"{split}: {len(absent)} of {len(rows)} (first: {first}; looked in {places})")
+        if masker.hides:
+            corpus.masked[split] = sum(row.source != sources[row.line - 1] for row in corpus.splits[split])
+    if masker.hides and not any(corpus.masked.values()):
+        raise InputError("data.mask changes no row. Name words that the sources have, or lower keep_first.")
     if missing:
         fix = "Point data.images at their folders, or set data.missing_images=drop to keep only rows with an image."
         raise InputError("Images are missing.\n  " + "\n  ".join(missing) + f"\n{fix}")
@@ -121,7 +148,14 @@ def _origin(split: Split, data: Data) -> Files | Path:
         return split.table
     if split.source and split.target:
         folders = (split.image_list.parent,) if split.image_list else ()
-        return Files(split.source, split.target, split.image_list, folders, tokenized=data.tokenized)
+        return Files(
+            split.source,
+            split.target[0],
+            split.image_list,
+            folders,
+            tokenized=None,
+            more_targets=tuple(split.target[1:]),
+        )
     assert split.corpus and split.root
     known = splits_of(split.corpus, split.root, data.source, data.target, data.tokenized)
     if split.split not in known:
@@ -130,29 +164,36 @@ def _origin(split: Split, data: Data) -> Files | Path:
 
 
 def _columns(
-    origin: Files | Path, data: Data, need_names: bool
-) -> tuple[list[str], list[str], list[str], list[str] | list[None]]:
-    """Sources, targets, image names and contrastive targets, with the text in the job's form."""
+    origin: Files | Path, data: Data, need_names: bool, train: list[Row]
+) -> tuple[list[str], list[list[str]], list[str], list[str] | list[None]]:
+    """Sources, each column of targets, image names and contrastive targets, with the text in the job's form."""
+    known_form = None if isinstance(origin, Path) else origin.tokenized
+
+    def text(lines: list[str], side: str) -> list[str]:
+        lines, language = [tidy(line) for line in lines], getattr(data, side)
+        if not data.tokenized or known_form:
+            return lines
+        if known_form is None:
+            return in_form(lines, language, tokenized=True, beside=[getattr(row, side) for row in train])
+        return tokenize(lines, language)
+
     if isinstance(origin, Path):
         table = read_table(origin, data.tsv_quotes)
         if need_names and table and not any(row[2] for row in table):
             raise InputError(f"{origin} names no images. It needs a column 'image'.")
         names = [row[2] for row in table]
-        return [tidy(row[0]) for row in table], [tidy(row[1]) for row in table], names, [None] * len(table)
-
-    def text(path: Path, language: str) -> list[str]:
-        lines = [tidy(line) for line in columns[path]]
-        return tokenize(lines, language) if data.tokenized and not origin.tokenized else lines
+        sources, targets = text([row[0] for row in table], "source"), text([row[1] for row in table], "target")
+        return sources, [targets], names, [None] * len(table)
 
     if need_names and not origin.image_list:
         raise InputError(f"The split with {origin.source} needs an image_list.")
     image_list = origin.image_list if origin.image_list and (need_names or origin.image_list.exists()) else None
-    paths = origin.source, origin.target, image_list, origin.wrong
+    paths = origin.source, origin.target, *origin.more_targets, image_list, origin.wrong
     columns = in_step({path: read_lines(path) for path in paths if path})
-    sources = text(origin.source, data.source)
+    sources = text(columns[origin.source], "source")
     names = [name.strip() for name in columns[image_list]] if image_list else [""] * len(sources)
-    wrong = text(origin.wrong, data.target) if origin.wrong else [None] * len(sources)
-    return sources, text(origin.target, data.target), names, wrong
+    wrong = text(columns[origin.wrong], "target") if origin.wrong else [None] * len(sources)
+    return sources, [text(columns[path], "target") for path in (origin.target, *origin.more_targets)], names, wrong
 
 
 def read_image_list(path: Path, sentences: list[str]) -> list[str | None]:

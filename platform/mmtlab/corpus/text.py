@@ -1,15 +1,14 @@
-"""Lines of text: reading them, and the papers' lower-cased Moses form."""
+"""Reading lines of text."""
 
 import gzip
-import re
 import unicodedata
 import zlib
-from collections.abc import Mapping, Sequence
-from functools import cache
+from collections.abc import Mapping
 from pathlib import Path
 from typing import IO, Any
 
 from mmtlab.errors import InputError
+from mmtlab.job.languages import CHINESE, language_of
 
 MAX_FILE_BYTES = 512 << 20
 MAX_LINE_BYTES = 1 << 20
@@ -39,7 +38,7 @@ def lines_of(file: IO[bytes], name: str) -> list[str]:
         try:
             if b"\0" in raw:
                 raise ValueError("UTF-16 or binary")
-            lines.append(raw.decode("utf-8" if lines else "utf-8-sig").removesuffix("\n").rstrip("\r"))
+            lines.append(raw.decode("utf-8-sig").removesuffix("\n").rstrip("\r"))
         except ValueError:
             raise InputError(f"{name}, line {len(lines) + 1}: not UTF-8. Save the file as UTF-8.") from None
         if len(lines) == 1 and "\r" in lines[0] and not raw.endswith(b"\n"):
@@ -62,26 +61,4 @@ def tidy(sentence: str) -> str:
 
 
 def is_chinese(language: str) -> bool:
-    return language[:2] == "zh"
-
-
-def words_of(sentence: str) -> list[str]:
-    """Lower-cased words for matching; each Chinese character counts as one."""
-    return re.findall(r"[\u3400-\u9fff]|[^\W\u3400-\u9fff]+", re.sub(r"&\w+;", " ", sentence.lower()))
-
-
-@cache
-def _moses(language: str) -> tuple[Any, Any, Any]:
-    from sacremoses import MosesDetokenizer, MosesPunctNormalizer, MosesTokenizer
-
-    return MosesPunctNormalizer(language), MosesTokenizer(language), MosesDetokenizer(language)
-
-
-def tokenize(sentences: Sequence[str], language: str) -> list[str]:
-    """Raw text as Multi30k's `lc.norm.tok` files have it."""
-    normalizer, tokenizer, _ = _moses(language)
-    return [tokenizer.tokenize(normalizer.normalize(line.lower()), return_str=True) for line in sentences]
-
-
-def detokenize(sentences: Sequence[str], language: str) -> list[str]:
-    return [_moses(language)[2].detokenize(line.split()) for line in sentences]
+    return language_of(language).script in CHINESE

@@ -7,7 +7,9 @@ import sys
 import tempfile
 import venv
 from collections.abc import Sequence
+from itertools import islice
 from pathlib import Path
+from statistics import fmean
 
 from mmtlab.errors import InputError, RunError, redact
 
@@ -18,9 +20,10 @@ import comet, torch
 name, file = sys.argv[1:]
 model = comet.load_from_checkpoint(name if os.path.isfile(name) else comet.download_model(name))
 rows = json.load(open(file))
-score = model.predict(rows, gpus=int(torch.cuda.is_available()), progress_bar=False).system_score if rows else 0
-json.dump(score, open(file, "w"))
+scores = model.predict(rows, gpus=int(torch.cuda.is_available()), progress_bar=False).scores
+json.dump(scores, open(file, "w"))
 """
+PROBE = {"src": "A dog runs.", "mt": "Ein Hund rennt.", "ref": "Ein Hund läuft."}
 
 
 def environment() -> Path:
@@ -32,13 +35,13 @@ def model_name() -> str:
 
 
 def set_up() -> Path:
-    """Make the environment, and load the model once so that nothing is left to fail after training."""
+    """Make the environment, and score one row so that nothing is left to fail after training."""
     venv.create(environment(), with_pip=True, symlinks=True)
     if subprocess.run(
         [environment() / "bin/python", "-m", "pip", "install", *REQUIREMENTS], stdout=sys.stderr
     ).returncode:
         raise RunError("pip could not install COMET; its messages are above.")
-    _run([])
+    _run([PROBE])
     (environment() / "ready").write_text(model_name())
     return environment()
 
@@ -49,17 +52,31 @@ def require() -> None:
         raise InputError(f"COMET ({model_name()}) is not set up. Run: mmtlab setup-comet")
 
 
-def score(sources: Sequence[str], hypotheses: Sequence[str], references: Sequence[str]) -> tuple[float, str]:
-    rows = [{"src": s, "mt": h, "ref": r} for s, h, r in zip(sources, hypotheses, references, strict=True)]
-    return 100 * _run(rows), f"{REQUIREMENTS[0]}|{model_name()}"
+def signature() -> str:
+    return f"{REQUIREMENTS[0]}|{model_name()}"
 
 
-def _run(rows: list[dict[str, str]]) -> float:
+def sentence_scores(
+    sources: Sequence[str], hypotheses: Sequence[str], references: Sequence[tuple[str, ...]]
+) -> list[float]:
+    """On a scale of 100. COMET reads one reference at a time, so a row with several gets the mean."""
+    rows = [
+        {"src": source, "mt": hypothesis, "ref": line}
+        for source, hypothesis, lines in zip(sources, hypotheses, references, strict=True)
+        for line in lines
+    ]
+    scores = iter(_run(rows))
+    return [100 * fmean(islice(scores, len(lines))) for lines in references]
+
+
+def _run(rows: list[dict[str, str]]) -> list[float]:
+    # Lightning would take Slurm's variables to mean that it is one rank of a distributed job.
+    variables = {name: value for name, value in os.environ.items() if not name.startswith("SLURM_")}
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder, "rows.json")
         file.write_text(json.dumps(rows))
         command = [str(environment() / "bin/python"), "-I", "-c", PROGRAM, model_name(), str(file)]
-        done = subprocess.run(command, capture_output=True, text=True, cwd=folder)
+        done = subprocess.run(command, capture_output=True, text=True, cwd=folder, env=variables)
         if done.returncode:
             raise RunError(f"COMET failed with {model_name()}: {redact(done.stderr.strip()[-500:])}")
         return json.loads(file.read_text())

@@ -5,13 +5,14 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field, model_validator
 
 from mmtlab.job.fields import Count, JobPath, JobPaths, Language, Name, Section, Words
+from mmtlab.job.languages import language_of
 
 Layout = Literal["multi30k", "3am", "ambigcaps", "commute"]
 
 
 class Mask(Section):
     keep_first: Count | None = None
-    """Cut each source to its first k words."""
+    """Cut each source to its first k words; in a script without spaces, characters."""
     colors: bool = False
     """Hide English colour words."""
     people: bool = False
@@ -29,8 +30,8 @@ class Split(Section):
     """A .tsv or .csv file with the columns source, target and image. A bare path means this."""
     source: JobPath | None = None
     """Source sentences, one a line."""
-    target: JobPath | None = None
-    """Target sentences, one a line."""
+    target: JobPaths = []
+    """Target sentences, one a line. A list of files gives each row several references."""
     image_list: JobPath | None = None
     """Image names, one a line."""
     corpus: Layout | None = None
@@ -65,7 +66,7 @@ class Data(Section):
     corpus: Literal["table", "parallel", Layout]
     """A known corpus in its upstream layout, or your own tables or parallel files."""
     source: Language
-    """Source language code."""
+    """Source language code, such as `en`, `pt-BR` or `zho_Hant`."""
     target: Language
     """Target language code."""
     root: JobPath | None = None
@@ -103,8 +104,10 @@ class Data(Section):
             raise ValueError(f"corpus '{self.corpus}' needs data.root, the folder that holds it")
         if self.corpus == "commute":
             raise ValueError("CoMMuTE has no training rows; name it under data.test")
+        if self.train and len(self.train.target) > 1:
+            raise ValueError("data.train takes one target file; only validation and test sets have several references")
         if {"train", "valid"} & set(self.test):
             raise ValueError("a test set cannot be named 'train' or 'valid'")
-        if (self.mask.colors or self.mask.people) and self.source != "en":
+        if (self.mask.colors or self.mask.people) and language_of(self.source).code != "en":
             raise ValueError("mask.colors and mask.people know English only; list your words in mask.words")
         return self

@@ -3,7 +3,9 @@
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+
+from mmtlab.job.languages import canonical
 
 
 class Section(BaseModel):
@@ -51,4 +53,4 @@ Count = Annotated[int, Field(gt=0)]
 Weight = Annotated[float, Field(ge=0)]
 Share = Annotated[float, Field(ge=0, lt=1)]
 Name = Annotated[str, Field(pattern=r"^\w[\w.+-]*$", max_length=80)]
-Language = Annotated[str, Field(pattern=r"^[a-z]{2,3}([-_][A-Za-z]+)?$")]
+Language = Annotated[str, AfterValidator(canonical)]

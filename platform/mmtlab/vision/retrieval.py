@@ -6,7 +6,7 @@ from collections import defaultdict
 import numpy as np
 
 from mmtlab import progress
-from mmtlab.corpus.text import words_of
+from mmtlab.corpus.scripts import words_of
 from mmtlab.errors import InputError
 
 Captioned = list[tuple[str, str]]  # a caption and the digest of its image
