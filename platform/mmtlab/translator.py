@@ -178,12 +178,12 @@ class Translator:
 
 
 def _is_format_1(card: Card) -> bool:
-    return getattr(card, "without_images", None) is None
+    return card.without_images is None
 
 
 def works_without_images(card: Card) -> bool:
     """Whether training had a pass without the image. A format-1 card does not say, but only ImCo's preset had one."""
-    return card.fusion.module == "imco" if _is_format_1(card) else bool(getattr(card, "without_images", None))
+    return card.fusion.module == "imco" if _is_format_1(card) else bool(card.without_images)
 
 
 def masker_of(card: Card) -> Masker:

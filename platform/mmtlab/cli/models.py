@@ -13,7 +13,8 @@ from mmtlab.cli.common import Json, Result, Tokenized, TrustCode, WorkspaceOptio
 
 def translate(
     models: Annotated[
-        list[Path], Argument(metavar="MODEL...", help="A model or run folder; several make an ensemble.")
+        list[str],
+        Argument(metavar="MODEL...", help="A model folder, or a run's folder or name; several make an ensemble."),
     ],
     input: Annotated[Path | None, Option(metavar="FILE", help="One sentence a line. Default: stdin.")] = None,
     images: Annotated[Path | None, Option(metavar="LIST", help="One image path a line.")] = None,
@@ -38,7 +39,7 @@ def translate(
 
         sentences = read_lines(input) if input and str(input) != "-" else lines_of(sys.stdin.buffer, "stdin")
         real, drawn = (read_image_list(listing, sentences) if listing else None for listing in (images, drawn_images))
-        found = mmtlab.load(*models, trust_code=trust_code).n_best(
+        found = mmtlab.load(*models, workspace=workspace, trust_code=trust_code).n_best(
             sentences,
             real,
             n=n_best,
@@ -63,7 +64,7 @@ def translate(
 
 
 def register(
-    model: Annotated[Path, Argument(metavar="MODEL", help="A model or run folder.")],
+    model: Annotated[str, Argument(metavar="MODEL", help="A model folder, or a run's folder or name.")],
     name: Annotated[str, Option(help="Its name in the registry.")],
     trust_code: TrustCode = False,
     workspace: WorkspaceOption = None,
@@ -77,7 +78,8 @@ def register(
         from mmtlab.tracking.store import Store
         from mmtlab.workspace import Workspace
 
-        store, folder = Store.of(Workspace.at(workspace)), mmtlab.load(model, trust_code=trust_code).folders[0]
+        store = Store.of(Workspace.at(workspace))
+        folder = mmtlab.load(model, workspace=workspace, trust_code=trust_code).folders[0]
         return {"uri": register(folder, name, store, trust_code), "tracking_uri": redact(store.uri)}
 
     def command(result: Result) -> str:
