@@ -58,7 +58,7 @@ def test_the_flat_step_equals_plain_adamw():
     step, scales = Step(ours, Train(weight_decay=0.1), Loss()), torch.tensor([0.03, 0.1])
     optimizer = torch.optim.AdamW(plain.parameters(), 0.01, (0.9, 0.98), weight_decay=0.1)
     for number in (1, 2, 3):
-        step.accumulate(Update([Piece(batch, seed=0)], scales, tokens=1))
+        step.accumulate(Update([[Piece(batch, seed=0)]], scales, tokens=1))
         loss = objective(plain, batch, scales, Loss(), False)["loss"]
         assert_close(step.update(number, 0.01)[0], loss.detach())
         optimizer.zero_grad()

@@ -2,7 +2,7 @@
 
 import torch
 from torch import Tensor
-from torch.nn.functional import normalize
+from torch.nn.functional import cosine_similarity, normalize
 
 SINKHORN_STEPS = 50
 
@@ -10,6 +10,8 @@ SINKHORN_STEPS = 50
 def transport_loss(real: Tensor, drawn: Tensor, solver: str, entropy: float, capturable: bool = False) -> Tensor:
     """Σ T·C between two sets of patches (batch, patches, width), with C = 1 − cosine and mass ∝ norm."""
     real, drawn = real.float(), drawn.float()
+    if real.shape[1] == drawn.shape[1] == 1:  # one plan exists; and on a GPU, products of this shape need a compiler
+        return 1 - cosine_similarity(real[:, 0], drawn[:, 0], eps=1e-6)
     real_norm, drawn_norm = (patches.norm(dim=-1).clamp_min(1e-6) for patches in (real, drawn))
     cost = 1 - real @ drawn.mT / (real_norm[:, :, None] * drawn_norm[:, None, :])
     with torch.no_grad():  # the plan is optimal, so the gradient is taken through the cost alone

@@ -28,6 +28,9 @@ class Fusion(nn.Module):
     Settings: ClassVar[type[Section]] = Section
     decoder_reads_image: ClassVar[bool] = False
     supports: ClassVar[tuple[str, ...]] = ()  # "ot" if it fills Memory.pair, "itc" if Memory.summary
+    # True lets a CPU train parts of a micro-batch at once, which is faster. `forward` must then treat each row alone,
+    # change nothing in the module, and take its randomness only from mmtlab's Dropout. It is not inherited.
+    thread_safe: ClassVar[bool] = False
 
     def __init__(self, settings: Any, shape: Model, image_width: int) -> None:
         super().__init__()
@@ -42,7 +45,9 @@ class ImageProjection(nn.Module):
 
     def __init__(self, image_width: int, width: int, dropout: float = 0) -> None:
         super().__init__()
-        self.linear, self.norm, self.dropout = Linear(image_width, width), nn.LayerNorm(width), Dropout(dropout)
+        self.linear = Linear(image_width, width)
+        self.norm = nn.LayerNorm(width)
+        self.dropout = Dropout(dropout)
 
     def forward(self, features: Tensor) -> Tensor:
         return self.dropout(self.norm(self.linear(features)))
@@ -62,6 +67,7 @@ class Backbone(nn.Module, ABC):
     """A text encoder and a decoder."""
 
     width: int  # of the encoder's states
+    thread_safe: ClassVar[bool] = False  # as for a fusion
 
     @property
     @abstractmethod

@@ -1,7 +1,11 @@
-"""Matrix products and dropout, each with the faster route that PyTorch has on a CPU but does not take."""
+"""Matrix products, attention and dropout, each with the faster route that PyTorch has on a CPU but does not take."""
 
 import ctypes
+import math
 import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -9,7 +13,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
+_dropout_bits: ContextVar[np.random.BitGenerator | None] = ContextVar("dropout_bits", default=None)
 
 
 def keep_freed_memory() -> None:
@@ -20,29 +24,55 @@ def keep_freed_memory() -> None:
             ctypes.CDLL(None).mallopt(option, size)
 
 
+def has_bf16(device: torch.device) -> bool:
+    """Whether the hardware multiplies bf16 itself. Emulated, as on a T4, it is slower than fp32."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return torch.backends.mkldnn.is_available() and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+
+
+def activation_dtype(weight: Tensor) -> torch.dtype:
+    """What products with this weight give: autocast's type where that is on."""
+    kind = weight.device.type
+    return torch.get_autocast_dtype(kind) if kind != "meta" and torch.is_autocast_enabled(kind) else weight.dtype
+
+
+def _onednn_product(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
+
+
+def onednn_works() -> bool:
+    """PyTorch's call of oneDNN is private, so it is used only while it exists and gives the right answer."""
+    x, weight, bias = torch.arange(6.0).view(2, 3), torch.arange(12.0).view(3, 4).T, torch.arange(4.0)
+    try:
+        return torch.equal(_onednn_product(x, weight, bias), functional.linear(x, weight, bias))
+    except (AttributeError, RuntimeError, TypeError):
+        return False
+
+
+# MKL leaves AVX-512 unused on AMD processors. With AVX2 alone it is the faster of the two.
+ONEDNN = torch.backends.cpu.get_cpu_capability() == "AVX512" and onednn_works()
+
+
 def _suits_onednn(x: Tensor, weight: Tensor) -> bool:
-    """MKL leaves AVX-512 unused on AMD processors. oneDNN uses it, but first compiles a kernel for each shape."""
-    plain = x.is_cpu and x.dtype == weight.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
-    return ONEDNN and plain and x.numel() * len(weight) >= 1 << 23
+    """oneDNN first compiles a kernel for each shape, which small products do not repay."""
+    if not ONEDNN:
+        return False
+    plain = x.is_cpu and x.dtype == activation_dtype(weight) == torch.float32
+    return plain and x.numel() * len(weight) >= 1 << 23
 
 
 def product(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """x @ weight.T + bias, outside autograd."""
-    if _suits_onednn(x, weight):
-        return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
-    return functional.linear(x, weight, bias)
+    return _onednn_product(x, weight, bias) if _suits_onednn(x, weight) else functional.linear(x, weight, bias)
 
 
-def outer_sum(a: Tensor, b: Tensor) -> Tensor:
-    """a.T @ b: a linear layer's weight gradient."""
-    if _suits_onednn(a, b.T) and max(a.shape[1], b.shape[1]) <= 4096 and torch.get_num_threads() > 1:
-        # As a 1 x 1 convolution's gradient it needs no transposed copy. On one thread that would go to MKL.
-        a4, b4 = (matrix.contiguous()[None, None].permute(0, 3, 1, 2) for matrix in (a, b))
-        weight = a.new_empty(a.shape[1], b.shape[1], 1, 1)
-        geometry = None, [1, 1], [0, 0], [1, 1], False, [0, 0], 1
-        return torch.ops.aten.convolution_backward(a4, b4, weight, *geometry, [False, True, False])[1].flatten(1)
-    # oneDNN copies its first operand, so the narrower one goes first.
-    return product(a.T, b.T) if a.shape[1] <= b.shape[1] else product(b.T, a.T).T
+def add_product(total: Tensor, x: Tensor, weight: Tensor) -> None:
+    """total += x @ weight.T, outside autograd. The total may be of a wider type."""
+    if total.dtype == x.dtype and not _suits_onednn(x, weight):
+        total.addmm_(x, weight.T)
+    else:
+        total += product(x, weight)
 
 
 class _OneDnnLinear(torch.autograd.Function):
@@ -53,12 +83,18 @@ class _OneDnnLinear(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        (x, weight), needed = ctx.saved_tensors, ctx.needs_input_grad
-        return (
-            product(grad, weight.T) if needed[0] else None,
-            outer_sum(grad, x) if needed[1] else None,
-            grad.sum(0) if needed[2] else None,
-        )
+        x, weight = ctx.saved_tensors
+        needs_x, needs_weight, needs_bias = ctx.needs_input_grad
+        d_weight = None
+        if needs_weight:  # oneDNN copies its first operand, so the narrower one goes first
+            d_weight = product(grad.T, x.T) if grad.shape[1] <= x.shape[1] else product(x.T, grad.T).T
+        return product(grad, weight.T) if needs_x else None, d_weight, grad.sum(0) if needs_bias else None
+
+
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    if _suits_onednn(x, weight):
+        return _OneDnnLinear.apply(x.flatten(0, -2), weight, bias).view(*x.shape[:-1], -1)
+    return functional.linear(x, weight, bias)
 
 
 class Linear(nn.Linear):
@@ -68,19 +104,46 @@ class Linear(nn.Linear):
             nn.init.zeros_(self.bias)
 
     def forward(self, input: Tensor) -> Tensor:
-        if _suits_onednn(input, self.weight):
-            return _OneDnnLinear.apply(input.flatten(0, -2), self.weight, self.bias).view(*input.shape[:-1], -1)
-        return super().forward(input)
+        return linear(input, self.weight, self.bias)
+
+
+def attend(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None = None, causal: bool = False) -> Tensor:
+    """Scaled dot-product attention on (batch, heads, positions, head width). `mask` is (batch, keys)."""
+    if not (queries.is_cpu and (queries.requires_grad or queries.dtype == torch.bfloat16)):
+        mask = None if mask is None else mask[:, None, None]
+        return functional.scaled_dot_product_attention(queries, keys, values, mask, is_causal=causal)
+    # On short sentences that kernel has a slow backward pass, and in bf16 it is nine times slower again.
+    # The keys' axis comes first, because a softmax over a short last axis is slow too.
+    _, heads, length, width = queries.shape
+    bias = queries.new_full((length, length), -torch.inf).tril(-1) if causal else queries.new_zeros(())
+    if mask is not None:
+        bias = bias + mask.to(bias.dtype).log().repeat_interleave(heads, 0)[:, :, None]
+    products = torch.bmm(keys.flatten(0, 1), queries.flatten(0, 1).mT)  # (batch * heads, keys, queries)
+    weights = bias.add(products, alpha=width**-0.5).softmax(1)
+    return torch.bmm(weights.mT, values.flatten(0, 1)).view(queries.shape)
+
+
+@contextmanager
+def own_dropout(seed: int) -> Iterator[None]:
+    """Draw this thread's dropout on CPU from `seed`, and not from PyTorch's generator, which all threads share."""
+    token = _dropout_bits.set(np.random.SFC64(seed))
+    try:
+        yield
+    finally:
+        _dropout_bits.reset(token)
 
 
 class Dropout(nn.Dropout):
     """Dropout, and with `onto` the residual sum too. On a CPU each mask entry costs one random byte."""
 
     def forward(self, input: Tensor, onto: Tensor | None = None) -> Tensor:
-        if not (self.training and input.is_cpu and 0.02 <= self.p <= 0.98):
+        if not (self.training and input.is_cpu and 0 < self.p < 1):
             return super().forward(input) if onto is None else onto + super().forward(input)
-        dropped = round(256 * self.p)
-        bits = np.random.SFC64(int(torch.randint(1 << 62, ()))).random_raw(input.numel() // 8 + 1)
-        keep = (bits.view(np.uint8)[: input.numel()] >= dropped).view(np.uint8)
-        mask = torch.from_numpy(keep).view(input.shape).to(input.dtype).mul_(256 / (256 - dropped))
+        kind = np.dtype(np.uint8 if 0.02 <= self.p <= 0.98 else np.uint32)  # a byte is too coarse for extreme rates
+        levels = 256**kind.itemsize
+        dropped = int(levels * self.p + 0.5)
+        bits = _dropout_bits.get() or np.random.SFC64(int(torch.randint(1 << 62, ())))
+        draws = bits.random_raw(math.ceil(input.numel() * kind.itemsize / 8)).view(kind)[: input.numel()]
+        mask = torch.from_numpy((draws >= dropped).view(np.uint8)).view(input.shape).to(input.dtype)
+        mask *= levels / (levels - dropped)
         return input * mask if onto is None else torch.addcmul(onto, input, mask)

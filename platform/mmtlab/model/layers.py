@@ -2,10 +2,9 @@
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import scaled_dot_product_attention
 
 from mmtlab.job.settings import Model
-from mmtlab.model.kernels import Dropout, Linear
+from mmtlab.model.kernels import Dropout, Linear, attend, linear
 
 KeysValues = tuple[Tensor, Tensor]  # each (batch, heads, keys, head width)
 
@@ -15,24 +14,48 @@ class Attention(nn.Module):
 
     def __init__(self, width: int, heads: int, reads_image: bool = False) -> None:
         super().__init__()
-        self.heads, self.reads_image = heads, reads_image
-        self.query, self.key, self.value, self.output = (Linear(width, width) for _ in range(4))
+        self.heads = heads
+        self.reads_image = reads_image
+        self.query = Linear(width, width)
+        self.key = Linear(width, width)
+        self.value = Linear(width, width)
+        self.output = Linear(width, width)
         for projection in (self.query, self.key, self.value):
             nn.init.xavier_uniform_(projection.weight, gain=2**-0.5)
 
     def split(self, x: Tensor) -> Tensor:
         return x.unflatten(-1, (self.heads, -1)).transpose(1, 2)
 
+    def together(self, x: Tensor, *projections: Linear) -> list[Tensor]:
+        """Several projections of x in one product, each split into heads."""
+        weight = torch.cat([projection.weight for projection in projections])
+        bias = torch.cat([projection.bias for projection in projections])
+        parts = linear(x, weight, bias).unflatten(-1, (len(projections), self.heads, -1))
+        return [part.transpose(1, 2) for part in parts.unbind(2)]
+
     def project(self, context: Tensor) -> KeysValues:
-        return self.split(self.key(context)), self.split(self.value(context))
+        keys, values = self.together(context, self.key, self.value)
+        return keys, values
+
+    def join(self, heads: Tensor) -> Tensor:
+        return self.output(heads.transpose(1, 2).flatten(2))
 
     def forward(
         self, x: Tensor, context: Tensor | KeysValues, mask: Tensor | None = None, causal: bool = False
     ) -> Tensor:
-        keys, values = self.project(context) if isinstance(context, Tensor) else context
-        mask = None if mask is None else mask[:, None, None]
-        heads = scaled_dot_product_attention(self.split(self.query(x)), keys, values, mask, is_causal=causal)
-        return self.output(heads.transpose(1, 2).flatten(2))
+        if context is x:
+            queries, keys, values = self.together(x, self.query, self.key, self.value)
+        else:
+            queries = self.split(self.query(x))
+            keys, values = self.project(context) if isinstance(context, Tensor) else context
+        return self.join(attend(queries, keys, values, mask, causal))
+
+    def causal(self, x: Tensor, past: KeysValues | None) -> tuple[Tensor, KeysValues]:
+        """Self-attention over a whole target, or from one new position to the `past` ones and itself."""
+        queries, keys, values = self.together(x, self.query, self.key, self.value)
+        if past is not None:
+            keys, values = torch.cat([past[0], keys], 2), torch.cat([past[1], values], 2)
+        return self.join(attend(queries, keys, values, causal=past is None)), (keys, values)
 
     def weights(self, x: Tensor, context: Tensor | KeysValues) -> Tensor:
         """(batch, keys): the attention that each key gets, averaged over heads and queries."""
@@ -92,15 +115,12 @@ class DecoderLayer(nn.Module):
         self, x: Tensor, source: KeysValues, mask: Tensor, image: KeysValues | None, past: KeysValues | None = None
     ) -> tuple[Tensor, KeysValues]:
         """x is (batch, length, width), or in a search (batch * beams, 1, width) with the keys so far in `past`."""
-        y = self.around_attention.enter(x)
-        keys, values = self.attention.project(y)
-        if past is not None:
-            keys, values = torch.cat([past[0], keys], 2), torch.cat([past[1], values], 2)
-        x = self.around_attention(x, self.attention(y, (keys, values), causal=past is None))
+        attended, seen = self.attention.causal(self.around_attention.enter(x), past)
+        x = self.around_attention(x, attended)
         # A sentence's beams ask as its positions would, so the source's keys are never copied for each beam.
         y = self.around_source.enter(x).view(len(mask), -1, x.shape[-1])
         read = self.source(y, source, mask)
         if self.image is not None and image is not None:
             read = read + self.image(y, image)
         x = self.around_source(x, read.view_as(x))
-        return self.around_ffn(x, self.ffn(self.around_ffn.enter(x))), (keys, values)
+        return self.around_ffn(x, self.ffn(self.around_ffn.enter(x))), seen

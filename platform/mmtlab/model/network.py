@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from mmtlab.model.interfaces import Backbone, Fusion, Memory
-from mmtlab.model.kernels import Dropout
+from mmtlab.model.kernels import Dropout, activation_dtype
 from mmtlab.vision.pictures import Images
 
 
@@ -13,20 +13,28 @@ class Network(nn.Module):
         self, backbone: Backbone, fusion: Fusion | None, start: int, end: int, feature_dropout: float = 0
     ) -> None:
         super().__init__()
-        self.backbone, self.fusion, self.start, self.end = backbone, fusion, start, end
+        self.backbone = backbone
+        self.fusion = fusion
+        self.start = start
+        self.end = end
         self.feature_dropout = Dropout(feature_dropout)
 
     @property
     def device(self) -> torch.device:
         return self.backbone.output_weight.device
 
+    @property
+    def thread_safe(self) -> bool:
+        """Whether threads may run it at once. A class says so itself: a subclass may add what is not safe."""
+        parts = [part for part in (self.backbone, self.fusion) if part is not None]
+        return all(vars(type(part)).get("thread_safe") for part in parts)
+
     def encode(self, source: Tensor, mask: Tensor, images: Images | None) -> Memory:
         """Without images the fusion is passed over, which is ImCo's NMT branch."""
         text = self.backbone.encode(source, mask)
         if self.fusion is None or images is None:
             return Memory(text, mask)
-        kind = text.device.type
-        dtype = torch.get_autocast_dtype(kind) if kind != "meta" and torch.is_autocast_enabled(kind) else text.dtype
+        dtype = activation_dtype(self.backbone.output_weight)
         images = images.mapped(lambda features: features.to(dtype))
         if self.training and self.feature_dropout.p:  # one mask for all patches of both images, which OT compares
             kept = self.feature_dropout(torch.ones_like(images.real[:, :1]))

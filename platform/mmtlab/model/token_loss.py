@@ -4,18 +4,26 @@ Logits are far the largest tensors of a step. They are made a chunk of positions
 into their own gradient at once, and never kept for the backward pass.
 """
 
+import math
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from mmtlab.model.kernels import outer_sum, product
+from mmtlab.model.kernels import activation_dtype, add_product, product
+
+LN2 = math.log(2)
 
 
 class Objective(NamedTuple):
     smoothing: float
     kl_weight: float = 0
     symmetric: bool = False  # the mean of both directions, else KL(first ‖ second)
+
+
+def full_precision(device: torch.device) -> AbstractContextManager[object]:
+    return nullcontext() if device.type == "meta" else torch.autocast(device.type, enabled=False)
 
 
 def token_loss(
@@ -26,81 +34,111 @@ def token_loss(
     `states` holds one or two passes, each (positions, width). The second result is not differentiable:
     the same sums for the first pass's NLL, each pass's cross-entropy and the KL.
     """
-    kind = weight.device.type
-    if kind == "meta" or not torch.is_autocast_enabled(kind):
-        return _TokenLoss.apply(torch.stack(states), weight, targets, scale, objective, weight.dtype)
-    dtype = torch.get_autocast_dtype(kind)
-    with torch.autocast(kind, enabled=False):
-        return _TokenLoss.apply(torch.stack(states).float(), weight, targets, scale, objective, dtype)
+    dtype = activation_dtype(weight)
+    with full_precision(weight.device):
+        return _TokenLoss.apply(torch.stack(states).to(weight.dtype), weight, targets, scale, objective, dtype)
+
+
+class _Softmax(NamedTuple):
+    """A softmax that is not yet divided by its sum: that is cheaper done to the states than to every logit."""
+
+    numerators: Tensor  # (vocabulary, positions)
+    sums: Tensor  # (positions,)
+    log_norm: Tensor  # (positions,): the logits' log-sum-exp, in nats
+    nll: Tensor  # (positions,)
+
+    @staticmethod
+    def of(logits: Tensor, gold: Tensor) -> "_Softmax":
+        """It overwrites `logits`, which are in bits, since a power of two costs half as much as one of e."""
+        gold_logit = logits.gather(0, gold)[0].float()
+        top = logits.amax(0)
+        numerators = logits.sub_(top).exp2_()
+        sums = numerators.sum(0).float()
+        log_norm = LN2 * top.float() + sums.log()
+        return _Softmax(numerators, sums, log_norm, log_norm - LN2 * gold_logit)
 
 
 class _TokenLoss(torch.autograd.Function):
     @staticmethod
     def forward(
         ctx: Any,
-        states: Tensor,
-        weight: Tensor,
+        states: Tensor,  # (passes, positions, width)
+        weight: Tensor,  # (vocabulary, width)
         targets: Tensor,
         scale: Tensor,
         objective: Objective,
-        dtype: torch.dtype,
+        dtype: torch.dtype,  # of the products
     ) -> tuple[Tensor, Tensor]:
         passes, positions, _ = states.shape
-        smoothing, low, mean_weight = objective.smoothing, weight.to(dtype), weight.mean(0)
-        scaled = states * (scale / passes)[:, None]
-        d_states, terms = torch.empty_like(states), states.new_zeros(4, positions)
-        d_weight = (
-            torch.zeros_like(weight.T, memory_format=torch.contiguous_format) if ctx.needs_input_grad[1] else None
-        )
-        chunk = 256 if states.is_cpu else max(256, (1 << 26) // len(weight))
+        smoothing = objective.smoothing
+        share = (scale / passes)[:, None]
+        scaled = states * share
+        in_bits = (states / LN2).to(dtype)
+        output = weight.to(dtype)
+        nll, log_norm = states.new_empty(2, passes, positions)
+        kl = states.new_zeros(positions)
+        d_states = torch.empty_like(states)
+        d_weight = torch.zeros_like(weight) if ctx.needs_input_grad[1] else None
+
+        # On a CPU a chunk's logits should stay in the cache.
+        chunk = 192 if states.is_cpu else max(256, (1 << 26) // len(weight) // 64 * 64)
         for start in range(0, positions, chunk):
             span = slice(start, start + chunk)
-            gold = targets[span, None]
-            logits = [product(state[span].to(dtype), low).to(states.dtype) for state in states]
+            gold = targets[None, span]
+            logits = [product(output, state[span]) for state in in_bits]  # each (vocabulary, chunk)
             difference = logits[0] - logits[1] if passes == 2 else None
-            log_norms = []
-            for index, z in enumerate(logits):
-                gold_logit, top = z.gather(1, gold)[:, 0], z.amax(-1)
-                log_norms.append(top - torch.softmax(z, -1, out=z).amax(-1).log())
-                nll, uniform = log_norms[index] - gold_logit, log_norms[index] - states[index, span] @ mean_weight
-                terms[1 + index, span] = nll.lerp(uniform, smoothing)
-                if index == 0:
-                    terms[0, span] = nll
-            probabilities = logits
+            softmaxes = [_Softmax.of(some, gold) for some in logits]
             if difference is not None:
-                terms[3, span] = _add_kl_gradient(probabilities, difference, log_norms[0] - log_norms[1], objective)
-            for index, d_logits in enumerate(probabilities):
-                d_logits = d_logits.scatter_add_(1, gold, d_logits.new_full(gold.shape, smoothing - 1)).to(dtype)
-                d_states[index, span] = product(d_logits, low.T)
+                kl[span] = _add_kl_gradient(softmaxes[0], softmaxes[1], difference, objective)
+            for index, softmax in enumerate(softmaxes):
+                nll[index, span] = softmax.nll
+                log_norm[index, span] = softmax.log_norm
+                sums = softmax.sums[:, None]
+                d_logits = softmax.numerators.scatter_add_(0, gold, ((smoothing - 1) * sums.T).to(dtype))  # times sums
+                d_states[index, span] = product(d_logits.T, output.T) / sums
                 if d_weight is not None:
-                    d_weight += outer_sum(scaled[index, span].to(dtype), d_logits)
+                    add_product(d_weight, d_logits, (scaled[index, span] / sums).to(dtype).T)
+
         # Smoothing takes the same amount from every logit's gradient, which needs no pass over them.
-        d_states.sub_(mean_weight, alpha=smoothing).mul_((scale / passes)[:, None])
+        mean_weight = weight.mean(0)
+        d_states.sub_(mean_weight, alpha=smoothing).mul_(share)
         if d_weight is not None:
-            d_weight = d_weight.T - scaled.sum((0, 1)) * (smoothing / len(weight))
+            d_weight -= scaled.sum((0, 1)) * (smoothing / len(weight))
         ctx.gradients = d_states, d_weight
-        sums = terms @ scale
-        ctx.mark_non_differentiable(sums)
-        return (sums[1] + sums[2]) / passes + objective.kl_weight * sums[3], sums
+
+        cross_entropies = nll.lerp(log_norm - states @ mean_weight, smoothing)  # (passes, positions)
+        terms = torch.stack([nll[0], cross_entropies[0], cross_entropies[-1], kl]) @ scale
+        ctx.mark_non_differentiable(terms)
+        return (terms[1] + terms[2]) / 2 + objective.kl_weight * terms[3], terms
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
         return *(None if gradient is None else gradient * grad for gradient in ctx.gradients), None, None, None, None
 
 
-def _add_kl_gradient(probabilities: list[Tensor], difference: Tensor, norm_gap: Tensor, objective: Objective) -> Tensor:
-    """Add the KL's gradient to p and q in place, and return the KL. log p − log q = difference − norm_gap."""
-    p, q = probabilities
+def _add_kl_gradient(first: _Softmax, second: _Softmax, difference: Tensor, objective: Objective) -> Tensor:
+    """Add the KL's gradient, times each softmax's sums, to its numerators, and return the KL.
+
+    `difference` is the first's logits less the second's, in bits. With d for it in nats, KL(p‖q) is d's mean under p
+    less the gap of the log norms. Its gradient is p·(d − that mean) for p's logits, and q − p for q's.
+    """
     weight = 2 * objective.kl_weight  # the caller halves everything, for the mean of two cross-entropies
-    # ∂KL(p‖q) is p·(difference − its mean under p) for p's logits, and q − p for q's.
-    gap, pulled = p - q, p * difference
-    under_p = pulled.sum(-1, keepdim=True)
-    if not objective.symmetric:
-        p.mul_(1 - weight * under_p).add_(pulled, alpha=weight)
-        q.sub_(gap, alpha=weight)
-        return under_p[:, 0] - norm_gap
-    pushed = difference.mul_(q)
-    under_q = pushed.sum(-1, keepdim=True)
-    p.mul_(1 - weight / 2 * under_p).add_(pulled.add_(gap), alpha=weight / 2)
-    q.mul_(1 + weight / 2 * under_q).sub_(pushed.add_(gap), alpha=weight / 2)
-    return (under_p - under_q)[:, 0] / 2
+    forth, back = (weight / 2, weight / 2) if objective.symmetric else (weight, 0)
+    p, q = first.numerators, second.numerators
+    ratio = first.sums / second.sums
+
+    pulled = p * difference
+    under_p = LN2 * pulled.sum(0) / first.sums
+    kl = under_p - (first.log_norm - second.log_norm)
+    under_q = torch.zeros_like(under_p)
+    if back:
+        pushed = difference.mul_(q)
+        under_q = LN2 * pushed.sum(0) / second.sums
+        kl = (under_p - under_q) / 2
+        pulled.addcmul_(q, ratio.to(q.dtype), value=-1 / LN2)  # forth and back are equal, so they share a term
+
+    q.mul_((1 + forth + back * under_q).to(q.dtype)).addcdiv_(p, ratio.to(p.dtype), value=-forth)
+    if back:
+        q.sub_(pushed, alpha=back * LN2)
+    p.mul_((1 + back - forth * under_p).to(p.dtype)).add_(pulled, alpha=forth * LN2)
+    return kl

@@ -6,11 +6,12 @@ from torch import Tensor, nn
 from mmtlab.corpus.subwords import MAX_TOKENS
 from mmtlab.job.settings import Model
 from mmtlab.model.interfaces import Backbone, Memory
-from mmtlab.model.kernels import Dropout
+from mmtlab.model.kernels import Dropout, activation_dtype
 from mmtlab.model.layers import DecoderLayer, EncoderLayer, KeysValues
 
 
 class Transformer(Backbone):
+    thread_safe = True
     positions: Tensor
 
     def __init__(self, shape: Model, sizes: tuple[int, int], joint: bool, decoder_reads_image: bool) -> None:
@@ -35,7 +36,9 @@ class Transformer(Backbone):
 
     def embed(self, embedding: nn.Embedding, tokens: Tensor, offset: int = 0) -> Tensor:
         positions = self.positions[offset : offset + tokens.shape[1]]
-        return self.dropout(positions.add(embedding(tokens), alpha=self.width**0.5))
+        x = positions.add(embedding(tokens), alpha=self.width**0.5)
+        # Under autocast a CPU's norms keep their input's type, so from here on all states are bf16.
+        return self.dropout(x.to(activation_dtype(embedding.weight)) if x.is_cpu else x)
 
     def encode(self, source: Tensor, mask: Tensor) -> Tensor:
         x = self.embed(self.source_embedding, source)

@@ -9,6 +9,7 @@ from mmtlab.job.settings import Train
 from mmtlab.model.batch import Shape
 
 BUCKETS = 8
+PIECE_TOKENS = 2048  # the most that a lane takes at a time; smaller pieces cost more for each token
 
 
 class MicroBatch(NamedTuple):
@@ -32,9 +33,12 @@ def bucket_limits(lengths: np.ndarray, buckets: int = BUCKETS) -> np.ndarray:
 
 class BatchPlan:
     def __init__(self, source: np.ndarray, target: np.ndarray, settings: Train, seed: int) -> None:
-        self.source, self.target, self.seed = source, target, seed
+        self.source = source
+        self.target = target
+        self.seed = seed
         self.per_update = micro_batches(settings)
         tokens = settings.tokens_per_update // self.per_update
+        self.pieces_per_micro_batch = _pieces(tokens)
         lengths = np.maximum(source, target)
         limits = bucket_limits(lengths)
         bucket_of = np.searchsorted(limits, lengths)
@@ -53,6 +57,11 @@ class BatchPlan:
         ]
         return sorted(micros, key=lambda micro: micro.shape.rows, reverse=True)
 
+    def pieces(self, micro: MicroBatch) -> list[np.ndarray]:
+        """Its rows in equal parts, each with sources of like length. They do not depend on the number of lanes."""
+        rows = micro.rows[np.argsort(self.source[micro.rows], kind="stable")[::-1]]  # the costliest part first
+        return np.array_split(rows, min(self.pieces_per_micro_batch, len(rows)))
+
     def epoch(self, number: int) -> list[list[MicroBatch]]:
         """The epoch's updates. Each row is in exactly one micro-batch."""
         rng, batches = np.random.default_rng([self.seed, number]), []
@@ -66,3 +75,8 @@ class BatchPlan:
 
 def micro_batches(settings: Train) -> int:
     return math.ceil(settings.tokens_per_update / settings.batch_tokens)
+
+
+def _pieces(tokens: int) -> int:
+    """An even number, so that two lanes end together. A small micro-batch stays whole."""
+    return 1 if tokens <= PIECE_TOKENS // 2 else 2 * math.ceil(tokens / PIECE_TOKENS / 2)

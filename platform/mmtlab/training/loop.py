@@ -16,7 +16,9 @@ from mmtlab.job.settings import Job, Train
 from mmtlab.model.batch import Examples, by_length
 from mmtlab.model.network import Network
 from mmtlab.model.objective import TERMS, sentence_nll
+from mmtlab.training.batching import PIECE_TOKENS
 from mmtlab.training.checkpoints import Checkpoints
+from mmtlab.training.lanes import Lanes, open_lanes
 from mmtlab.training.residency import place_features
 from mmtlab.training.step import Step
 from mmtlab.training.updates import Updates
@@ -69,9 +71,15 @@ class Trainer:
 
         That worker calls `emit` with progress and records, and `validated` while the validated weights are in place.
         """
-        settings, progress, resumed_from = self.settings, self.progress, self.progress.update
+        resumed_from = self.progress.update
         emit = emit if self.rank == 0 else lambda event: None
-        emit({"update": resumed_from, "total": self.total, "records": list(progress.history)})
+        emit({"update": resumed_from, "total": self.total, "records": list(self.progress.history)})
+        with open_lanes(self.updates.most_lanes) as lanes:
+            self._train(emit, validated, lanes)
+            return {"resumed_from": resumed_from, **self._finish(lanes)}
+
+    def _train(self, emit: Emit, validated: Validated, lanes: Lanes) -> None:
+        settings, progress = self.settings, self.progress
         started = time.monotonic() - progress.seconds
         saved = shown = time.monotonic()
         unsaved = 0  # snapshots since the last checkpoint
@@ -79,7 +87,7 @@ class Trainer:
         for update in self.updates.after(progress.update):
             if settings.patience and progress.since_best >= settings.patience:
                 break
-            self.step.accumulate(update)
+            self.step.accumulate(update, lanes)
             progress.update += 1
             progress.tokens += update.tokens
             self.unread.append(self.step.update(progress.update, learning_rate(progress.update, self.total, settings)))
@@ -91,7 +99,7 @@ class Trainer:
             if validates or saves or progress.update % LOG_EVERY == 0:
                 records.append(self._record())
             if validates:
-                self._validate(records[0], validated)
+                self._validate(records[0], validated, lanes)
             progress.seconds = time.monotonic() - started
             if saves:
                 self.checkpoints.save(progress)
@@ -100,7 +108,6 @@ class Trainer:
             if records or now - shown > 0.5:
                 emit({"update": progress.update, "total": self.total, "records": records})
                 shown = now
-        return {"resumed_from": resumed_from, **self._finish()}
 
     def _record(self) -> dict[str, float]:
         """The mean terms since the last record. Only this and validation wait for the device."""
@@ -113,13 +120,14 @@ class Trainer:
             )
         means = dict(zip(TERMS, terms.mean(0).tolist(), strict=True))
         record = {"update": update, "lr": learning_rate(update, self.total, self.settings)}
-        self.progress.history.append(record := record | {name: means[name] for name in self.step.active})
+        record |= {name: means[name] for name in TERMS if name in self.step.active}
+        self.progress.history.append(record)
         return record
 
-    def _validate(self, record: dict[str, float], validated: Validated) -> None:
+    def _validate(self, record: dict[str, float], validated: Validated, lanes: Lanes) -> None:
         progress = self.progress
         with self._evaluating(self.step.ema):
-            nll = record["valid_nll"] = self._valid_nll(self.rank, self.workers)
+            nll = record["valid_nll"] = self._valid_nll(lanes, self.rank, self.workers)
             if not math.isfinite(nll):
                 raise RunError(f"The validation loss became NaN at update {progress.update}. Try a lower train.lr.")
             if self.rank == 0:
@@ -141,27 +149,31 @@ class Trainer:
         if own is not None:
             self.step.weights.copy_(own)
 
-    @torch.no_grad()
-    def _valid_nll(self, rank: int = 0, workers: int = 1) -> float:
+    def _valid_nll(self, lanes: Lanes, rank: int = 0, workers: int = 1) -> float:
         """Plain NLL for each target token, in nats."""
-        total = torch.zeros((), dtype=torch.float64, device=self.device)
+
+        def nll(rows: np.ndarray) -> Tensor:
+            with torch.no_grad(), self.step.autocast():
+                return sentence_nll(self.network, self.valid.batch(rows)).sum()
+
         lengths = np.maximum(self.valid.source.lengths, self.valid.target.lengths)
-        batches = by_length(lengths, self.settings.batch_tokens, 4 * (self.settings.batch_sentences or 128))
-        with self.step.autocast():
-            for rows in list(batches)[rank::workers]:
-                total += sentence_nll(self.network, self.valid.batch(rows)).sum()
+        tokens = min(self.settings.batch_tokens, PIECE_TOKENS) if self.step.on_lanes else self.settings.batch_tokens
+        batches = list(by_length(lengths, tokens, 4 * (self.settings.batch_sentences or 128)))
+        total = torch.zeros((), dtype=torch.float64, device=self.device)
+        for part in lanes(nll, batches[rank::workers]):
+            total += part
         if workers > 1:
             distributed.all_reduce(total)
         return total.item() / int(self.valid.target.lengths.sum())
 
-    def _finish(self) -> dict[str, Any]:
+    def _finish(self, lanes: Lanes) -> dict[str, Any]:
         """Take the average of the last snapshots, or the best one where that validates better."""
         progress = self.progress
         if self.rank:
             return {}
         self.network.eval()
         self.step.weights.copy_(self.checkpoints.average(progress.recent))
-        nll, chosen = self._valid_nll(), progress.recent
+        nll, chosen = self._valid_nll(lanes), progress.recent
         if progress.best_nll is not None and progress.best_nll < nll:
             nll, chosen = progress.best_nll, [progress.best_update]
             self.step.weights.copy_(self.checkpoints.average(chosen))

@@ -12,6 +12,7 @@ from mmtlab.job.settings import Job, Train
 from mmtlab.model.batch import Examples
 from mmtlab.model.network import Network
 from mmtlab.model.search import search
+from mmtlab.training.lanes import open_lanes
 from mmtlab.training.loop import UNSAVED_SNAPSHOTS
 from mmtlab.training.step import Step
 from mmtlab.training.updates import Updates
@@ -32,7 +33,8 @@ def rehearse(job: Job, network: Network, examples: Examples) -> Footprint:
     largest = updates.of_each_shape()[:1]
     network.train()
     step.prepare(largest)
-    step.accumulate(largest[0])
+    with open_lanes(updates.most_lanes) as lanes:
+        step.accumulate(largest[0], lanes)
     step.update(1, job.train.lr / job.train.warmup_updates(updates.total))
 
     rows = np.argsort(examples.source.lengths)[-2:]

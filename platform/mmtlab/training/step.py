@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from functools import partial
+from itertools import chain
 from typing import NamedTuple
 
 import torch
@@ -11,15 +13,18 @@ from torch import Tensor, distributed
 
 from mmtlab.job.settings import Job, Loss, Train
 from mmtlab.model.batch import Batch
+from mmtlab.model.kernels import has_bf16, own_dropout
 from mmtlab.model.network import Network
-from mmtlab.model.objective import TERMS, objective
+from mmtlab.model.objective import TERMS, Contrast, Terms, contrast_terms, objective, row_terms
 from mmtlab.training.graphs import Graphs
+from mmtlab.training.lanes import Lanes
 
 ALIGN = 64  # values; kernels want aligned weights
+Gradients = Sequence[Tensor | None]  # one for each trained weight
 
 
 class Piece(NamedTuple):
-    """One forward and backward pass. Its dropout follows from `seed`, whoever takes it and whenever."""
+    """A micro-batch, or on lanes some of its rows. Its dropout follows from `seed`, whoever takes it and whenever."""
 
     batch: Batch
     seed: int
@@ -28,14 +33,9 @@ class Piece(NamedTuple):
 class Update(NamedTuple):
     """This worker's part of one update."""
 
-    pieces: list[Piece]
+    micro_batches: Iterable[Iterable[Piece]]
     scales: Tensor  # 1 / tokens and 1 / sentences of the whole update
     tokens: int
-
-
-def has_bf16(device: torch.device) -> bool:
-    """Whether the hardware multiplies bf16 itself. Emulated, as on a T4, it is slower than fp32."""
-    return device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
 
 
 class Step:
@@ -48,6 +48,7 @@ class Step:
         self.fixed_shapes = fixed_shapes
         self.device = network.device
         self.bf16 = settings.precision == "bf16" if settings.precision else has_bf16(self.device)
+        self.on_lanes = self.device.type == "cpu" and network.thread_safe
         self.spans: dict[str, tuple[int, torch.Size]] = {}
         trained = {name: weight for name, weight in network.named_parameters() if weight.requires_grad}
         size = 0
@@ -61,6 +62,8 @@ class Step:
         self.weights.grad, self.terms = self.shared[:size], self.shared[size:]
         for name, view in self.named(self.shared).items():
             trained[name].grad = view
+        self.trained = list(trained.values())
+        self.gradients = list(self.named(self.shared).values())
         self.ema = self.weights.clone() if settings.ema else None
         self.optimizer = torch.optim.AdamW(
             [self.weights], betas=(0.9, 0.98), weight_decay=settings.weight_decay, fused=True
@@ -68,7 +71,7 @@ class Step:
         self.moments = {name: torch.zeros_like(self.weights) for name in ("exp_avg", "exp_avg_sq")}
         self.count = torch.zeros((), device=self.device)
         self.optimizer.state[self.weights] = {"step": self.count, **self.moments}
-        self.active: list[str] = []  # the terms that this method has
+        self.active: set[str] = set()  # the terms that this method has
         self.graphs: Graphs | None = None
 
     @staticmethod
@@ -92,7 +95,7 @@ class Step:
             return
         torch.cuda.empty_cache()
         torch.cuda.reset_peak_memory_stats(self.device)
-        batches = [sample.pieces[0].batch for sample in samples]
+        batches = [piece.batch for sample in samples for piece in chain(*sample.micro_batches)]
         if self.fixed_shapes and self.settings.cuda_graphs:
             self.graphs = Graphs(self._backward, batches, samples[0].scales)
         else:
@@ -100,10 +103,20 @@ class Step:
                 self._backward(batch, samples[0].scales)
         self.shared.zero_()
 
-    def accumulate(self, update: Update) -> None:
-        """Add the gradients of this worker's pieces."""
+    def accumulate(self, update: Update, lanes: Lanes = map) -> None:
+        """Add the gradients of this worker's micro-batches. They are summed in their order, whatever the timing."""
+        if self.on_lanes and self.loss.itc:
+            for pieces in update.micro_batches:
+                self._add_with_contrast(pieces, update.scales, lanes)
+            return
+        pieces = chain.from_iterable(update.micro_batches)
+        if self.on_lanes:
+            for terms, gradients in lanes(partial(self._forward_and_back, update.scales), pieces):
+                self._add_terms(terms)
+                self._add_gradients(gradients)
+            return
         backward = self.graphs.replay if self.graphs else self._backward
-        for batch, seed in update.pieces:
+        for batch, seed in pieces:
             torch.default_generator.manual_seed(seed)
             if self.device.type == "cuda":
                 torch.cuda.manual_seed(seed)
@@ -127,5 +140,43 @@ class Step:
         with self.autocast():
             terms = objective(self.network, batch, scales, self.loss, fixed_shapes=self.device.type != "cpu")
         terms["loss"].backward()
-        self.active, zero = list(terms), torch.zeros_like(scales[0])
+        self._add_terms(terms)
+
+    def _forward(self, scales: Tensor, piece: Piece) -> tuple[Terms, Contrast | None]:
+        with self.autocast(), own_dropout(piece.seed):
+            return row_terms(self.network, piece.batch, scales, self.loss, fixed_shapes=False)
+
+    def _gradients(self, loss: Tensor) -> Gradients:
+        return torch.autograd.grad(loss, self.trained, allow_unused=True)
+
+    def _forward_and_back(self, scales: Tensor, piece: Piece) -> tuple[Terms, Gradients]:
+        terms, _ = self._forward(scales, piece)
+        return terms, self._gradients(terms["loss"])
+
+    def _add_with_contrast(self, pieces: Iterable[Piece], scales: Tensor, lanes: Lanes) -> None:
+        """ITC needs all of a micro-batch, so its pieces meet between their forward and their backward pass."""
+        losses, contrasts = [], []
+        for terms, contrast in lanes(partial(self._forward, scales), pieces):
+            self._add_terms(terms)
+            losses.append(terms["loss"])
+            if contrast:
+                contrasts.append(contrast)
+        if contrasts:
+            whole = Contrast(*map(torch.cat, zip(*contrasts, strict=True)))
+            terms = contrast_terms(whole, scales, self.loss)
+            self._add_terms(terms)
+            for index, part in enumerate(contrasts):  # a term of the piece alone, with the gradient that ITC gives it
+                d_image, d_text = torch.autograd.grad(terms["loss"], (part.image, part.text), retain_graph=True)
+                losses[index] = losses[index] + (d_image * part.image).sum() + (d_text * part.text).sum()
+        for gradients in lanes(self._gradients, losses):
+            self._add_gradients(gradients)
+
+    def _add_terms(self, terms: Terms) -> None:
+        self.active.update(terms)
+        zero = torch.zeros_like(self.terms[0])
         self.terms += torch.stack([terms.get(name, zero).detach() for name in TERMS])
+
+    def _add_gradients(self, gradients: Gradients) -> None:
+        for total, gradient in zip(self.gradients, gradients, strict=True):
+            if gradient is not None:
+                total.add_(gradient)

@@ -1,6 +1,6 @@
 """This worker's part of each update, gathered from the batch plan."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -24,6 +24,14 @@ class Updates:
         if job.train.max_epochs:
             self.total = min(self.total, job.train.max_epochs * self.plan.updates_per_epoch)
         self.between_validations = job.train.validate_every or self.plan.updates_per_epoch
+
+    @property
+    def most_lanes(self) -> int:
+        """How many pieces can be under way at once."""
+        if not self.step.on_lanes:
+            return 1
+        micro_batches = 1 if self.step.loss.itc else len(range(self.plan.per_update)[self.own])
+        return max(1, micro_batches * self.plan.pieces_per_micro_batch)
 
     def of_each_shape(self) -> list[Update]:
         """An update of one micro-batch for each shape, the largest first."""
@@ -54,8 +62,11 @@ class Updates:
         tokens = int(self.examples.target.lengths[rows].sum())
         scales = upload(np.array([1 / tokens, 1 / len(rows)], np.float32), self.step.device)
         seeds = np.random.SeedSequence([self.seed, number]).generate_state(len(micros)).tolist()
-        pieces = [
-            Piece(self.examples.batch(micro.rows, micro.shape if self.step.fixed_shapes else None), seed)
-            for micro, seed in zip(micros[own], seeds[own], strict=True)
-        ]
-        return Update(pieces, scales, tokens)
+        return Update(list(map(self._pieces, micros[own], seeds[own])), scales, tokens)
+
+    def _pieces(self, micro: MicroBatch, seed: int) -> Iterable[Piece]:
+        if not self.step.on_lanes:
+            return [Piece(self.examples.batch(micro.rows, micro.shape if self.step.fixed_shapes else None), seed)]
+        parts = self.plan.pieces(micro)
+        seeds = np.random.SeedSequence(seed).generate_state(len(parts)).tolist()
+        return map(Piece, map(self.examples.batch, parts), seeds)  # each is gathered while lanes work on earlier ones

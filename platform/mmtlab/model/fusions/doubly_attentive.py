@@ -9,6 +9,7 @@ from mmtlab.vision.pictures import Images
 
 
 class DoublyAttentive(Fusion):
+    thread_safe = True
     decoder_reads_image = True
 
     def __init__(self, settings: Section, shape: Model, image_width: int) -> None:

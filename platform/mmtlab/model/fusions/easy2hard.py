@@ -14,6 +14,8 @@ from mmtlab.vision.pictures import Images
 
 
 class Easy2Hard(Fusion):
+    thread_safe = True
+
     class Settings(Section):
         local_step: bool = True
         """Without it, H is the mean of V."""

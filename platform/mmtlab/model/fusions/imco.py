@@ -16,6 +16,7 @@ from mmtlab.vision.pictures import Images
 
 
 class ImCo(Fusion):
+    thread_safe = True
     supports = ("ot", "itc")
 
     class Settings(Section):

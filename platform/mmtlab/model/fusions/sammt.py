@@ -13,6 +13,7 @@ from mmtlab.vision.pictures import Images
 
 
 class Sammt(Fusion):
+    thread_safe = True
     supports = ("ot",)
 
     def __init__(self, settings: Section, shape: Model, image_width: int) -> None:

@@ -12,6 +12,8 @@ from mmtlab.vision.pictures import Images
 
 
 class Selective(Fusion):
+    thread_safe = True
+
     def __init__(self, settings: Section, shape: Model, image_width: int) -> None:
         super().__init__(settings, shape, image_width)
         self.project = ImageProjection(image_width, shape.width, shape.dropout)
