@@ -11,21 +11,21 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from PIL import Image
+from PIL import Image, ImageOps
 
 from mmtlab import InputError, RunError
 from mmtlab.corpus.fetch import fetch
+from mmtlab.corpus.finding import find_image
 from mmtlab.corpus.forms import tokenize
 from mmtlab.corpus.images import load_image
 from mmtlab.corpus.masking import Masker
-from mmtlab.corpus.rows import find_image, read_corpus
+from mmtlab.corpus.rows import read_corpus
 from mmtlab.corpus.subwords import Subwords
-from mmtlab.corpus.table import read_table
 from mmtlab.corpus.text import read_lines, tidy
 from mmtlab.job.data import Data, Mask
+from mmtlab.job.load import validated
 
 ODD = ['a\t"b"\u00a0c', "d\re\u2028f\x85g", "", "@@ <unk> </s> &apos;"]
-ROWS = [('He said "hi", then; left', "NA", "a.png"), ("null", "007", "b.png")]
 SUBWORDS = Subwords.learn(["a small <unk> dog &apos;s", "a [mask] dog"] * 2, ["ein kleiner Hund </s> 狗"] * 2, 30, True)
 
 
@@ -41,6 +41,7 @@ def saved(folder, name, content):
         ("clean", "\n".join(ODD) + "\n"),
         ("no_final_newline", "\n".join(ODD)),
         ("windows", "\ufeff" + "\r\n".join(ODD) + "\r\n"),
+        ("joined_with_cat", "".join(f"\ufeff{line}\n" for line in ODD)),
         ("packed.gz", gzip.compress("\n".join(ODD).encode(), mtime=0)),
     ],
     ids=lambda value: value if len(value) < 20 else "",
@@ -63,42 +64,6 @@ def test_only_lf_ends_a_line(tmp_path, name, content):
 def test_unreadable_text_is_refused(tmp_path, name, content, message):
     with pytest.raises(InputError, match=message):
         read_lines(saved(tmp_path, name, content))
-
-
-@pytest.mark.parametrize(
-    "content",
-    [
-        'source\ttarget\timage\nHe said "hi", then; left\tNA\ta.png\nnull\t007\tb.png\n',
-        'source\ttarget\timage\r\n"He said ""hi"", then; left"\tNA\ta.png\r\nnull\t007\tb.png\r\n',
-        'source,target,image\n"He said ""hi"", then; left",NA,a.png\nnull,007,b.png',
-        '\ufeffMy corpus;;;\n;;;\nImage;"Source ";TARGET;\n'
-        'a.png;"He said ""hi"", then; left";NA;\n;;;\nb.png;null;007;\n\n',
-    ],
-)
-def test_tables_as_people_save_them(tmp_path, content):
-    assert read_table(saved(tmp_path, "table.csv", content)) == ROWS
-
-
-def test_an_unmatched_quote_in_a_tsv_is_text(tmp_path):
-    assert read_table(saved(tmp_path, "t.tsv", 'source\ttarget\n"a\tb\nc"\td\n')) == [('"a', "b", ""), ('c"', "d", "")]
-
-
-@pytest.mark.parametrize(
-    ("content", "message"),
-    [
-        ('source,target\n"a,b\nc",d\n', "line 2: an unmatched quote"),
-        ("source,target\na, b,c\n", "line 2: 3 cells"),
-        ("source\ttarget\timage\na\tb\n", "line 2: 2 cells"),
-        ('source\ttarget\n"a, b"\tc\n', "data.tsv_quotes"),
-        ("english\tgerman\na\tb\n", "header line"),
-        ("source\ttarget\na\tb\nsource\ttarget\n", "header stands here again"),
-        ("source\ttarget\timage\ra\tb\tc\r", "CR alone"),
-        ("source\ttarget\timage\ra\tb\tc\n", "CR alone"),
-    ],
-)
-def test_ambiguous_tables_name_the_cause(tmp_path, content, message):
-    with pytest.raises(InputError, match=message):
-        read_table(saved(tmp_path, "table.txt", content))
 
 
 def parallel(folder, sources, targets, names):
@@ -138,6 +103,43 @@ def test_missing_images_are_refused_or_dropped(tmp_path):
 def test_image_names_as_other_systems_spell_them(tmp_path):
     file = saved(tmp_path, unicodedata.normalize("NFD", "sub/café.jpg"), "")
     assert find_image("sub\\café.jpg", [tmp_path]) == str(file)
+
+
+def test_image_names_without_a_suffix(tmp_path):
+    files = [str(saved(tmp_path, name, "")) for name in ("101.jpg", "a.b.HEIC", "7", "7.png")]
+    assert [find_image(name, [tmp_path]) for name in ("101", "a.b", "7", "101.png", "")] == [*files[:3], None, None]
+
+
+def test_a_path_that_does_not_exist_is_called_that(tmp_path):
+    data = parallel(tmp_path, "a", "b", ["a.jpg"])
+    for name in ("gone.tsv", "gone.xlsx", "gone.parquet", "gone.jsonl"):
+        with pytest.raises(InputError, match=f"{name}: no such file"):
+            read_corpus(Data(**data.model_dump() | {"train": tmp_path / name}), False)
+    for missing_images in ("refuse", "drop"):
+        with pytest.raises(InputError, match="gone.{2}no such folder"):
+            read_corpus(data.model_copy(update={"images": [tmp_path / "gone"], "missing_images": missing_images}), True)
+    with pytest.raises(InputError, match="is a folder. Name a file"):
+        read_lines(tmp_path)
+    with pytest.raises(InputError, match="gone.png: no such file"):
+        load_image(tmp_path / "gone.png")
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"root": ["a", "b"]}, "root: give one path, not a list."),
+        ({"valid": {"table": {"a": "b"}}}, "valid.table: give one path."),
+        ({"test": {"my set": "a.tsv"}}, "'my set' cannot be a name. Use up to 80 letters"),
+        ({"mask": "red"}, "mask: give its settings by name, such as {keep_first: ...}."),
+        ({"columns": {"source": 1, "target": "de"}}, "columns: give names for all of the columns, or numbers for all."),
+        ({"columns": {"source": 0, "target": 1}}, "columns: columns are numbered from 1."),
+        ({"columns": {"source": "target"}}, "give a different column for each"),
+    ],
+)
+def test_wrong_settings_are_told_in_plain_words(settings, message):
+    with pytest.raises(InputError) as refusal:
+        validated(Data, {"corpus": "3am", "root": ".", "source": "en", "target": "zh", **settings}, "job")
+    assert message in str(refusal.value)
 
 
 def test_ambigcaps_and_test2018_layouts(tmp_path):
@@ -195,7 +197,8 @@ def test_masking():
 
 
 @pytest.mark.parametrize(
-    ("mode", "form"), [("CMYK", "JPEG"), ("L", "JPEG"), ("I;16", "PNG"), ("P", "GIF"), ("RGBA", "PNG"), ("RGB", "WEBP")]
+    ("mode", "form"),
+    [("CMYK", "JPEG"), ("L", "JPEG"), ("I;16", "PNG"), ("P", "GIF"), ("RGBA", "PNG"), ("RGB", "WEBP"), ("RGB", "HEIF")],
 )
 def test_any_image_becomes_rgb(tmp_path, mode, form):
     grey = (
@@ -212,6 +215,63 @@ def test_images_stand_upright_on_white(tmp_path):
     Image.new("RGBA", (8, 4)).save(tmp_path / "turned.png", exif=exif)
     image = load_image(tmp_path / "turned.png")
     assert (image.size, image.getpixel((0, 0))) == ((4, 8), (255, 255, 255))
+
+
+def gradient():
+    return Image.fromarray(np.linspace(0, 255, 32 * 16 * 3).astype(np.uint8).reshape(16, 32, 3))
+
+
+@pytest.mark.parametrize("form", ["JPEG", "PNG", "TIFF", "WEBP", "HEIF"])
+def test_every_orientation_is_turned_once(form):
+    for orientation in range(1, 9):
+        stored, file = gradient(), io.BytesIO()
+        stored.getexif()[0x0112] = orientation
+        stored.save(file, form, exif=stored.getexif().tobytes(), quality=95, compression="jpeg")
+        expected = np.asarray(ImageOps.exif_transpose(stored), float)
+        assert np.abs(np.asarray(load_image(load_image(file))) - expected).mean() < 3
+
+
+def test_odd_exif_costs_neither_the_picture_nor_its_orientation(tmp_path):
+    orientation, resolution_as_text = struct.pack(">HHIHH", 274, 3, 1, 6, 0), struct.pack(">HHI4s", 282, 2, 3, b"72")
+    odd = b"Exif\0\0MM\0*\0\0\0\x08\0\x02" + orientation + resolution_as_text + bytes(4)
+    for name, exif, size in [("odd.jpg", odd, (16, 32)), ("junk.png", b"Exif\0\0junk", (32, 16))]:
+        gradient().save(tmp_path / name, exif=exif)
+        assert load_image(tmp_path / name).size == size
+
+
+@pytest.mark.parametrize(
+    ("kind", "white"),
+    [
+        *[(np.float32, white) for white in (0.01, 1, 1.02, 255, 1000)],
+        *[(np.int32, white) for white in (255, 65535, 2**31 - 1)],
+        *[(np.uint16, white) for white in (255, 1023, 4095, 65535)],
+    ],
+)
+def test_deep_grey_is_the_picture(tmp_path, kind, white):
+    Image.fromarray((np.array([[0, 0.2, 0.6, 1]]) * white).astype(kind)).save(tmp_path / "deep.tif")
+    assert np.asarray(load_image(tmp_path / "deep.tif"))[0, :, 1] == pytest.approx([0, 51, 153, 255], abs=1)
+
+
+def test_float_grey_may_be_negative_or_missing():
+    grey = Image.fromarray(np.array([[-1, 0, np.nan, 1]], np.float32))
+    assert np.asarray(load_image(grey))[0, :, 0].tolist() == [0, 128, 0, 255]
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("form", ["JPEG", "PNG", "GIF", "TIFF", "WEBP", "BMP", "HEIF"])
+def test_any_damage_gives_a_picture_or_names_the_file(tmp_path, form):
+    whole, rng, refused = io.BytesIO(), np.random.default_rng(0), 0
+    gradient().save(whole, form)
+    for attempt in range(30):
+        damaged = np.frombuffer(whole.getvalue(), np.uint8).copy()
+        damaged[rng.integers(0, min(200, len(damaged)), 2)] = rng.integers(0, 256, 2)
+        file = saved(tmp_path, "damaged.jpg", damaged.tobytes()[: None if attempt else 60])
+        try:
+            assert load_image(file).mode == "RGB"
+        except InputError as error:
+            refused += 1
+            assert str(error).startswith(f"{file}: ")
+    assert refused
 
 
 @pytest.mark.parametrize("side", [12_000, 100_000])

@@ -5,6 +5,8 @@ import shutil
 import sys
 import unicodedata
 from pathlib import Path
+from select import select
+from subprocess import PIPE, Popen, check_output
 from urllib.error import HTTPError
 from urllib.request import Request, urlopen
 
@@ -12,8 +14,11 @@ import pytest
 from PIL import Image
 
 import mmtlab
-from helpers import ROOT, background, cli, cli_json, free_port, run_inline, with_clip
+from helpers import MMTLAB, ROOT, background, cli, cli_json, free_port, run_inline, with_clip
 from mmtlab import InputError
+from mmtlab.corpus.stream import Input
+from mmtlab.model import image_input
+from mmtlab.translator import Options
 
 SENTENCE = "There is a big red bat on the left."
 
@@ -109,6 +114,97 @@ def test_wrong_requests_are_named(trained, small):
             translator.translate(*arguments)
     with pytest.raises(InputError, match="must share"):
         mmtlab.load(trained("gated")["model"], run_inline(small)["runs"][0]["model"])
+
+
+def test_a_pipe_that_sends_one_line_gets_one_line(trained, tmp_path):
+    """The images come down a pipe too, and the last is bad while stdin is still open."""
+    rows = rows_of(trained("gated"))
+    os.mkfifo(tmp_path / "images")
+    command = [*MMTLAB, "translate", trained("gated")["model"], "--images", tmp_path / "images"]
+    with (
+        Popen(command, stdin=PIPE, stdout=PIPE, stderr=PIPE, text=True) as process,
+        open(tmp_path / "images", "r+b", 0) as images,
+    ):
+
+        def answer(sentence: str, image: object) -> str:
+            images.write(f"{image}\n".encode())
+            print(sentence, file=process.stdin, flush=True)
+            assert select([process.stdout], [], [], 200)[0], "no answer"
+            return process.stdout.readline()
+
+        for row in range(3):
+            assert answer(rows["sources"][row], rows["real_images"][row]) == rows["hypotheses"][row] + "\n"
+        assert answer("", "") == "\n"
+        assert answer(SENTENCE, __file__) == "" and process.wait() == 2
+        assert process.stderr.read().startswith(f"Error: Line 5: {__file__}: not an image")
+
+
+@pytest.mark.parametrize(
+    ("bad", "message"), [(__file__, "Line 11: .*not an image"), ("gone", "line 11: gone: no such file")]
+)
+def test_a_bad_image_does_not_cost_the_lines_before_it(trained, tmp_path, monkeypatch, bad, message):
+    monkeypatch.setattr(image_input, "LINES_WITH_IMAGES", 4)
+    monkeypatch.setattr(image_input, "IMAGES_AT_ONCE", 3)
+    rows, translated = rows_of(trained("gated")), []
+    (tmp_path / "text").write_text("\n".join(rows["sources"][:14]))
+    (tmp_path / "images").write_text("\n".join([*rows["real_images"][:10], bad, *rows["real_images"][11:14]]))
+    with pytest.raises(InputError, match=message):
+        for batch in mmtlab.load(trained("gated")["model"]).stream(
+            Input(tmp_path / "text", tmp_path / "images"), Options()
+        ):
+            translated.append([best[0][0] for best in batch])
+    assert translated == [rows["hypotheses"][start:end] for start, end in [(0, 4), (4, 8), (8, 10)]]
+
+
+def test_input_is_read_no_further_ahead_than_two_batches(tmp_path):
+    class Counted(Input):
+        read = 0
+
+        def __iter__(self):
+            for line in super().__iter__():
+                self.read += 1
+                yield line
+
+    (tmp_path / "text").write_text("a\n" * 1000)
+    source, numbers = Counted(tmp_path / "text"), []
+    for batch in source.batches(100):
+        numbers += [line.number for line in batch]
+        assert len(batch) == 100 and source.read <= len(numbers) + 101
+    assert numbers == list(range(1, 1001))
+
+
+def test_lists_of_another_length_are_refused(tmp_path):
+    (tmp_path / "text").write_text("a\nb\n\n")
+    for name, content in {"right": "text\ntext", "short": "text\n", "long": "text\n" * 4}.items():
+        (tmp_path / name).write_text(content)
+    assert [line.sentence for line in Input(tmp_path / "text", tmp_path / "right")] == ["a", "b", ""]
+    for name, message in {"short": "text has 2; .*short has 1", "long": "text has 3; .*long has 4"}.items():
+        with pytest.raises(InputError, match=message):
+            Input(tmp_path / "text", tmp_path / name)
+
+
+def test_loading_leaves_the_allocator_alone_and_text_needs_no_image_library(trained):
+    program = f"""
+import sys, mmtlab, mmtlab.model.kernels
+mmtlab.model.kernels.keep_freed_memory = sys.exit
+print(*mmtlab.load({trained("transformer")["model"]!r}).translate([{SENTENCE!r}]))
+print({{"PIL", "pillow_heif", "torchvision", "transformers", "sacremoses", "pyarrow"}} & set(sys.modules))
+"""
+    translation, imported = check_output([sys.executable, "-c", program], text=True).splitlines()
+    assert translation.startswith("Da ist ein") and imported == "set()"
+
+
+def test_a_stored_model_masks_as_it_did_in_training(small):
+    for file in small.parent.glob("*.tsv"):
+        file.write_text(file.read_text().replace(" is a ", "穿红色的"))
+    model = Path(run_inline(small, "data.source=zh", "data.mask.words=红色")["runs"][0]["model"])
+    hidden, masked = mmtlab.load(model).n_best(["穿红色的", "穿[mask]的"], n=1)
+    assert hidden == masked
+    card = json.loads((model / "model.json").read_text())
+    del card["without_images"]
+    (model / "model.json").write_text(json.dumps(card | {"format": 1}))
+    shown, masked = mmtlab.load(model).n_best(["穿红色的", "穿[mask]的"], n=1)
+    assert shown != masked
 
 
 def test_a_tokenised_model_prepares_raw_text_itself(small):

@@ -2,13 +2,19 @@
 
 import shlex
 import sys
+from collections.abc import Iterator
+from contextlib import redirect_stdout
+from itertools import count
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
 import mmtlab
 from mmtlab.cli.common import Json, Result, Tokenized, TrustCode, WorkspaceOption, answer
+
+if TYPE_CHECKING:
+    from mmtlab.translator import Best
 
 
 def translate(
@@ -31,36 +37,41 @@ def translate(
     workspace: WorkspaceOption = None,
     as_json: Json = False,
 ) -> None:
-    """Translate: one line out for each line in."""
+    """Translate: one line out for each line in, as the lines arrive."""
+    from tqdm import tqdm
 
-    def work() -> Result:
-        from mmtlab.corpus.rows import read_image_list
-        from mmtlab.corpus.text import lines_of, read_lines
+    def batches() -> Iterator[list["Best"]]:
+        from mmtlab.corpus.stream import Input
 
-        sentences = read_lines(input) if input and str(input) != "-" else lines_of(sys.stdin.buffer, "stdin")
-        real, drawn = (read_image_list(listing, sentences) if listing else None for listing in (images, drawn_images))
-        found = mmtlab.load(*models, workspace=workspace, trust_code=trust_code).n_best(
-            sentences,
-            real,
-            n=n_best,
-            drawn=drawn,
-            draw=draw,
-            features=features,
-            tokenized=tokenized,
-            beam=beam,
-            length_penalty=length_penalty,
-        )
+        source = Input(None if str(input) == "-" else input, images, drawn_images)  # refused before torch loads
+
+        from mmtlab.model.kernels import keep_freed_memory
+        from mmtlab.translator import Options
+
+        options = Options(n_best, tokenized, beam, length_penalty)
+        keep_freed_memory()
+        return mmtlab.load(*models, workspace=workspace, trust_code=trust_code).stream(source, options, draw, features)
+
+    def whole() -> Result:
+        found = [best for batch in batches() for best in batch]
         lists = [[{"text": text, "score": score} for text, score in best] for best in found]
         return {"translations": [best[0][0] for best in found], **({"n_best": lists} if n_best > 1 else {})}
 
-    def lines(result: Result) -> str:
-        if n_best == 1:
-            return "".join(f"{line}\n" for line in result["translations"])
-        return "".join(
-            f"{n}\t{one['score']:.4f}\t{one['text']}\n" for n, best in enumerate(result["n_best"], 1) for one in best
-        )
+    if as_json:
+        answer(whole, as_json, str)
+        return
+    stdout, numbers = sys.stdout, count(1)
+    with redirect_stdout(sys.stderr):  # whatever libraries print
+        for batch in batches():
+            text = "".join(_printed(next(numbers), best, n_best) for best in batch)
+            tqdm.write(text, file=stdout, end="")  # around the progress bar, where both go to a terminal
+            stdout.flush()
 
-    answer(work, as_json, lines)
+
+def _printed(number: int, best: "Best", n_best: int) -> str:
+    if n_best == 1:
+        return f"{best[0][0]}\n"
+    return "".join(f"{number}\t{score:.4f}\t{text}\n" for text, score in best)
 
 
 def register(

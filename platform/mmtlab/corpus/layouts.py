@@ -33,7 +33,8 @@ class Files:
 def splits_of(corpus: str, root: Path, source: str, target: str, tokenized: bool) -> dict[str, Files]:
     """Each split that the corpus has for these languages."""
     if not root.is_dir():
-        raise InputError(f"{root}: no such folder. Point data.root at the corpus, or run `mmtlab fetch {corpus}`.")
+        cause = " is not a folder" if root.exists() else ": no such folder"
+        raise InputError(f"{root}{cause}. Point data.root at the corpus, or run `mmtlab fetch {corpus}`.")
     source, target = language_of(source).code, language_of(target).code
     if corpus == "multi30k":
         expected = {split: _multi30k(root, name, source, target, tokenized) for split, name in MULTI30K.items()}

@@ -88,7 +88,7 @@ class Masker:
             split = (found for found in pattern.finditer(sentence) if found.start() < end < found.end())
             end = next((found.end() for found in split if finder.by_character(sentence)), end)
         kept = sentence[:end]
-        hidden = []
+        hidden: list[str] = []
         for found in pattern.findall(kept):
             hidden += [found] if RUNS.fullmatch(found) else words_of(found)
         return pattern.sub(MASK, kept), (*hidden, *words_of(sentence[end:]))

@@ -1,12 +1,11 @@
 """A job's data settings, read into rows."""
 
-import os
-import re
-import unicodedata
 from dataclasses import dataclass, field
+from itertools import zip_longest
 from pathlib import Path
 from typing import NamedTuple
 
+from mmtlab.corpus.finding import find_image
 from mmtlab.corpus.forms import in_form, tokenize
 from mmtlab.corpus.layouts import Files, splits_of
 from mmtlab.corpus.masking import Masker
@@ -16,6 +15,8 @@ from mmtlab.corpus.text import in_step, read_lines, tidy
 from mmtlab.errors import InputError, did_you_mean
 from mmtlab.job.data import Data, Split
 from mmtlab.job.languages import language_of
+
+DEFAULT_CACHE = "~/.cache/mmtlab/images"
 
 
 class Row(NamedTuple):
@@ -58,150 +59,159 @@ class Corpus:
         }
 
 
-def read_corpus(data: Data, need_images: bool) -> Corpus:
-    corpus, masker, missing = Corpus(), Masker.of(data.mask, data.source), []
+class _Origin(NamedTuple):
+    files: Files | Split  # parallel files, or a split that names a table
+    image_folders: list[Path]
+
+
+class _Text(NamedTuple):
+    """One split as its files have it. Each list has an entry for each row."""
+
+    sources: list[str]
+    targets: list[list[str]]  # a list for each reference in turn, with "" where a row has fewer
+    image_names: list[str]
+    wrong: list[str] | None = None
+    tokenized: bool | None = None  # None where the files may be either
+
+
+def read_corpus(data: Data, need_images: bool, cache: Path | None = None) -> Corpus:
+    """`cache` is the folder that images embedded in a table are written to."""
+    corpus, masker = Corpus(), Masker.of(data.mask, data.source)
     drop = data.missing_images == "drop"
-    for split, (origin, own_folders) in _origins(data).items():
-        sources, targets, names, wrong = _columns(origin, data, need_images or drop, corpus.splits.get("train", []))
-        if language_of(data.target).spaced and lacks_spaces(targets[0]):
-            raise InputError(
-                f"The targets of '{split}' are in a script without spaces, which '{data.target}' is not. "
-                "Set data.target to their language's code, such as zh, ja or th."
-            )
-        default_folders = (origin.parent,) if isinstance(origin, Path) else origin.image_folders
-        folders = [*own_folders, *data.images, *default_folders]
-        found = {name: find_image(name, folders) for name in set(names)} if need_images or drop else {}
-        rows = [
-            Row(
-                line=index + 1,
-                source=source,
-                target=targets[0][index],
-                image=found.get(names[index], names[index]),
-                hidden=hidden,
-                wrong=wrong[index],
-                more_targets=tuple(column[index] for column in targets[1:] if column[index]),
-            )
-            for index, (source, hidden) in enumerate(masker(sources))
-        ]
-        corpus.splits[split], corpus.lines[split] = rows, len(rows)
-        if not rows:
-            raise InputError(f"The split '{split}' has no rows.")
+    finds_images = need_images or drop
+    cache = (cache or Path(DEFAULT_CACHE).expanduser()).absolute()
+    missing = []
+    for split, (files, folders) in _origins(data).items():
+        if isinstance(files, Files):
+            text = _read_parallel(files, finds_images)
+        else:
+            text = _read_table(files, data, split == "train", cache if finds_images else None)
+        text = _in_form(text, data, corpus.splits.get("train", []))
+        rows = _rows(split, text, masker, data.target, folders if finds_images else None)
+        corpus.splits[split] = rows
+        corpus.lines[split] = len(rows)
         if split == "train":
             corpus.keep(split, [row for row in rows if row.source and row.target], "empty")
             corpus.keep(split, [row for row in corpus.splits[split] if _fits(row, data.max_words)], "too long")
-        absent = [row for row in corpus.splits[split] if row.image is None]
         if drop:
             corpus.keep(split, [row for row in corpus.splits[split] if row.image], "no image")
-        elif absent:
-            first = f"row {absent[0].line}, '{names[absent[0].line - 1]}'"
-            places = ", ".join(map(str, folders)) or "no folder"
-            missing.append(f"{split}: {len(absent)} of {len(rows)} (first: {first}; looked in {places})")
+        elif absent := [row for row in corpus.splits[split] if row.image is None]:
+            first = f"row {absent[0].line}, '{text.image_names[absent[0].line - 1]}'"
+            places = ", ".join(f"{folder}{'' if folder.is_dir() else ' (no such folder)'}" for folder in folders)
+            missing.append(f"{split}: {len(absent)} of {len(rows)} (first: {first}; looked in {places or 'no folder'})")
         if masker.hides:
-            corpus.masked[split] = sum(row.source != sources[row.line - 1] for row in corpus.splits[split])
-    if masker.hides and not any(corpus.masked.values()):
-        raise InputError("data.mask changes no row. Name words that the sources have, or lower keep_first.")
+            corpus.masked[split] = sum(row.source != text.sources[row.line - 1] for row in corpus.splits[split])
     if missing:
         fix = "Point data.images at their folders, or set data.missing_images=drop to keep only rows with an image."
         raise InputError("Images are missing.\n  " + "\n  ".join(missing) + f"\n{fix}")
     for split in ("train", "valid"):
         if not corpus.splits[split]:
-            raise InputError(f"No row of '{split}' is left. Left out: {corpus.left_out[split]}.")
+            reasons = ", ".join(f"{count} ({reason})" for reason, count in corpus.left_out[split].items())
+            raise InputError(f"No row of '{split}' is left. Left out: {reasons}.")
+    if masker.hides and not any(corpus.masked.values()):
+        raise InputError("data.mask changes no row. Name words that the sources have, or lower keep_first.")
     corpus.splits = {split: rows for split, rows in corpus.splits.items() if rows}
     return corpus
 
 
-def find_image(name: str, folders: list[Path]) -> str | None:
-    """The file that an image list names. MSCOCO's lists add `#id`; Windows and macOS respell names."""
-    plain = re.sub(r"#\d+$", "", name).replace("\\", "/")
-    for spelling in dict.fromkeys([name, plain, *(unicodedata.normalize(form, plain) for form in ("NFC", "NFD"))]):
-        for folder in folders:
-            if name and os.path.isfile(path := os.path.join(folder, os.path.expanduser(spelling))):
-                return path
-    return None
+def _rows(split: str, text: _Text, masker: Masker, language: str, folders: list[Path] | None) -> list[Row]:
+    """Without `folders`, each row's image is its name. With them it is its file, or None."""
+    if not text.sources:
+        raise InputError(f"The split '{split}' has no rows.")
+    if language_of(language).spaced and lacks_spaces(text.targets[0]):
+        raise InputError(
+            f"The targets of '{split}' are in a script without spaces, which '{language}' is not. "
+            "Set data.target to their language's code, such as zh, ja or th."
+        )
+    images = {name: name if folders is None else find_image(name, folders) for name in set(text.image_names)}
+    return [
+        Row(
+            line=index + 1,
+            source=source,
+            target=text.targets[0][index],
+            image=images[text.image_names[index]],
+            hidden=hidden,
+            wrong=text.wrong[index] if text.wrong else None,
+            more_targets=tuple(column[index] for column in text.targets[1:] if column[index]),
+        )
+        for index, (source, hidden) in enumerate(masker(text.sources))
+    ]
 
 
 def _fits(row: Row, max_words: int) -> bool:
     return all(text.count(" ") < max_words and len(text) <= 20 * max_words for text in (row.source, row.target))
 
 
-def _origins(data: Data) -> dict[str, tuple[Files | Path, list[Path]]]:
-    """Each split's table or files, and its own image folders."""
+def _origins(data: Data) -> dict[str, _Origin]:
     for folder in data.images:
         if data.missing_images == "drop" and not folder.is_dir():
-            raise InputError(f"data.images: {folder} is not a folder.")
-    origins: dict[str, tuple[Files | Path, list[Path]]] = {}
+            raise InputError(f"data.images: {folder}{' is not a' if folder.exists() else ': no such'} folder.")
+    origins = {}
     if data.root and data.corpus not in ("table", "parallel"):
         known = splits_of(data.corpus, data.root, data.source, data.target, data.tokenized)
-        origins = {split: (files, []) for split, files in known.items()}
+        origins = {split: _Origin(files, [*data.images, *files.image_folders]) for split, files in known.items()}
     own = {"train": data.train, "valid": data.valid, **data.test}
     wanted = [*origins, *own] if data.only_tests is None else ["train", "valid", *data.only_tests]
     for name in wanted:
         if split := own.get(name):
-            origins[name] = _origin(split, data), split.images
+            origins[name] = _origin(split, data)
         elif name not in origins:
             raise InputError(f"data.only_tests: no test set '{name}'. {did_you_mean(name, {*origins, *own})}")
     return {name: origins[name] for name in wanted}
 
 
-def _origin(split: Split, data: Data) -> Files | Path:
+def _origin(split: Split, data: Data) -> _Origin:
+    folders = [*split.images, *data.images]
     if split.table:
-        return split.table
+        return _Origin(split, [*folders, split.table.parent])
     if split.source and split.target:
-        folders = (split.image_list.parent,) if split.image_list else ()
-        return Files(
-            split.source,
-            split.target[0],
-            split.image_list,
-            folders,
-            tokenized=None,
-            more_targets=tuple(split.target[1:]),
-        )
+        target, *more_targets = split.target
+        files = Files(split.source, target, split.image_list, tokenized=None, more_targets=tuple(more_targets))
+        return _Origin(files, [*folders, *([split.image_list.parent] if split.image_list else [])])
     assert split.corpus and split.root
     known = splits_of(split.corpus, split.root, data.source, data.target, data.tokenized)
     if split.split not in known:
         raise InputError(f"{split.corpus} has no split '{split.split}'. {did_you_mean(split.split, known)}")
-    return known[split.split]
+    return _Origin(known[split.split], [*folders, *known[split.split].image_folders])
 
 
-def _columns(
-    origin: Files | Path, data: Data, need_names: bool, train: list[Row]
-) -> tuple[list[str], list[list[str]], list[str], list[str] | list[None]]:
-    """Sources, each column of targets, image names and contrastive targets, with the text in the job's form."""
-    known_form = None if isinstance(origin, Path) else origin.tokenized
+def _read_table(split: Split, data: Data, trains: bool, cache: Path | None) -> _Text:
+    """Images are needed if there is a `cache`."""
+    assert split.table
+    columns = split.columns or data.columns
+    if trains:
+        columns = columns.model_copy(update={"target": columns.target[:1]})
+    entries = read_table(split.table, columns, data.tsv_quotes, split.sheet, cache)
+    names = [entry.image for entry in entries]
+    if cache and entries and not any(names):
+        raise InputError(f"{split.table} names no images. It needs a column 'image', or another in data.columns.image.")
+    targets = zip_longest(*(entry.targets for entry in entries), fillvalue="")
+    return _Text([entry.source for entry in entries], list(map(list, targets)), names)
 
-    def text(lines: list[str], side: str) -> list[str]:
-        lines, language = [tidy(line) for line in lines], getattr(data, side)
-        if not data.tokenized or known_form:
+
+def _read_parallel(files: Files, need_names: bool) -> _Text:
+    if need_names and not files.image_list:
+        raise InputError(f"The split with {files.source} needs an image_list.")
+    image_list = files.image_list if files.image_list and (need_names or files.image_list.exists()) else None
+    targets = files.target, *files.more_targets
+    lines = in_step({path: read_lines(path) for path in (files.source, *targets, image_list, files.wrong) if path})
+    sources = lines[files.source]
+    names = [name.strip() for name in lines[image_list]] if image_list else [""] * len(sources)
+    return _Text(sources, [lines[path] for path in targets], names, lines.get(files.wrong), files.tokenized)
+
+
+def _in_form(text: _Text, data: Data, train: list[Row]) -> _Text:
+    def formed(lines: list[str], language: str, in_training: list[str]) -> list[str]:
+        lines = [tidy(line) for line in lines]
+        if not data.tokenized or text.tokenized:
             return lines
-        if known_form is None:
-            return in_form(lines, language, tokenized=True, beside=[getattr(row, side) for row in train])
+        if text.tokenized is None:
+            return in_form(lines, language, tokenized=True, beside=in_training)
         return tokenize(lines, language)
 
-    if isinstance(origin, Path):
-        table = read_table(origin, data.tsv_quotes)
-        if need_names and table and not any(row[2] for row in table):
-            raise InputError(f"{origin} names no images. It needs a column 'image'.")
-        names = [row[2] for row in table]
-        sources, targets = text([row[0] for row in table], "source"), text([row[1] for row in table], "target")
-        return sources, [targets], names, [None] * len(table)
-
-    if need_names and not origin.image_list:
-        raise InputError(f"The split with {origin.source} needs an image_list.")
-    image_list = origin.image_list if origin.image_list and (need_names or origin.image_list.exists()) else None
-    paths = origin.source, origin.target, *origin.more_targets, image_list, origin.wrong
-    columns = in_step({path: read_lines(path) for path in paths if path})
-    sources = text(columns[origin.source], "source")
-    names = [name.strip() for name in columns[image_list]] if image_list else [""] * len(sources)
-    wrong = text(columns[origin.wrong], "target") if origin.wrong else [None] * len(sources)
-    return sources, [text(columns[path], "target") for path in (origin.target, *origin.more_targets)], names, wrong
-
-
-def read_image_list(path: Path, sentences: list[str]) -> list[str | None]:
-    """The images that a list names, relative to it or to the current folder; None for a blank line."""
-    names = [name.strip() for name in in_step({"the input": sentences, path: read_lines(path)})[path]]
-    found = [find_image(name, [path.parent, Path.cwd()]) for name in names]
-    if absent := [(line, name) for line, name in enumerate(names, 1) if name and not found[line - 1]]:
-        raise InputError(
-            f"{path}: {len(absent)} image(s) are missing; the first is on line {absent[0][0]}: {absent[0][1]}"
-        )
-    return found + [None] * (len(sentences) - len(found))
+    train_targets = [row.target for row in train]
+    return text._replace(
+        sources=formed(text.sources, data.source, [row.source for row in train]),
+        targets=[formed(lines, data.target, train_targets) for lines in text.targets],
+        wrong=text.wrong and formed(text.wrong, data.target, train_targets),
+    )

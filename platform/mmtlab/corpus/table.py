@@ -1,80 +1,139 @@
-"""TSV and CSV tables with the columns source, target and image."""
+"""A table of any kind, read into sentences and images by the job's columns."""
 
-import csv
-import re
+import hashlib
+import io
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any, NamedTuple
 
-from mmtlab.corpus.text import MAX_LINE_BYTES, read_lines
-from mmtlab.errors import InputError
+from mmtlab.corpus import records
+from mmtlab.corpus.records import Record, key_of, text_of
+from mmtlab.corpus.text import require_file
+from mmtlab.errors import InputError, did_you_mean
+from mmtlab.files import atomic
+from mmtlab.job.data import Columns
 
-COLUMNS = ("source", "target", "image")
-QUOTED = re.compile(r'"(?:[^"]|"")*"')
-
-
-def read_table(path: Path, tsv_quotes: str | None = None) -> list[tuple[str, str, str]]:
-    """One (source, target, image) a line. Lines above the header, and lines with no text, are not rows."""
-    if path.suffix.lower() in (".xlsx", ".xls", ".ods"):
-        raise InputError(f"{path} is a workbook. Save its sheet as 'CSV UTF-8'.")
-    lines = read_lines(path)
-    start, separator, header = _header(path, lines)
-    body = [(number, line) for number, line in enumerate(lines[start + 1 :], start + 2) if line.strip()]
-    literal = separator == "\t" and _quotes_are_text(path, body, tsv_quotes)
-    width = max(index for index, name in enumerate(header) if name) + 1
-    places = [header.index(name) if name in header else None for name in COLUMNS]
-    rows = []
-    for number, cells in _cells(path, body, separator, literal):
-        if not any(cell.strip() for cell in cells):
-            continue
-        if len(cells) < width or any(cell.strip() for cell in cells[width:]):
-            raise InputError(
-                f"{path}, line {number}: {len(cells)} cells, but the header has {width}. "
-                f"A cell is missing, or one holds a {separator!r} or a line break."
-            )
-        source, target, image = ("" if place is None else cells[place].strip() for place in places)
-        if (source.lower(), target.lower()) == COLUMNS[:2]:
-            raise InputError(f"{path}, line {number}: the header stands here again. Delete this line.")
-        rows.append((source, target, image))
-    return rows
+USUAL = Columns()
+ABSENT = object()
 
 
-def _header(path: Path, lines: list[str]) -> tuple[int, str, list[str]]:
-    for index, line in enumerate(lines[:50]):
-        for separator in "\t,;":
-            names = [cell.strip().strip('"').strip().lower() for cell in line.split(separator)]
-            if "source" in names and "target" in names:
-                if "\r" in line:  # a final LF gets such a file past `read_lines`
-                    raise InputError(f"{path} ends its lines with CR alone. Save it with LF or CRLF line ends.")
-                if twice := [name for name in COLUMNS if names.count(name) > 1]:
-                    raise InputError(f"{path}, line {index + 1}: the column '{twice[0]}' is there twice.")
-                return index, separator, names
-    raise InputError(f"{path} needs a header line that names the columns source, target and (for images) image.")
+class Entry(NamedTuple):
+    source: str
+    targets: tuple[str, ...]
+    image: str  # a name or path, or "" for none
 
 
-def _quotes_are_text(path: Path, body: list[tuple[int, str]], setting: str | None) -> bool:
-    """Scripts write a TSV cell as it is, and spreadsheets wrap some cells in quotes. Refuse to guess."""
-    if setting:
-        return setting == "text"
-    cells = [(number, cell) for number, line in body if '"' in line for cell in line.split("\t") if '"' in cell]
-    if not cells or not all(QUOTED.fullmatch(cell) for _, cell in cells):
-        return True
-    if any('""' in cell for _, cell in cells):
-        return False
-    raise InputError(
-        f"{path}, line {cells[0][0]}: the quotes in {cells[0][1][:60]} may be text, or added by a spreadsheet. "
-        "Set data.tsv_quotes to text or to spreadsheet."
+def read_table(
+    path: Path,
+    columns: Columns = USUAL,
+    tsv_quotes: str | None = None,
+    sheet: str | None = None,
+    cache: Path | None = None,
+) -> list[Entry]:
+    """One entry a row. Embedded images are written to `cache`; without one, they are only given a name."""
+    entries: list[Entry] = []
+    for record in _records(path, columns, tsv_quotes, sheet):
+        if not entries and _has_only_the_usual(record, columns):
+            columns = USUAL
+        entries.append(_entry(record, columns, cache))
+    if columns.image and entries and not any(entry.image for entry in entries):
+        _cell(record, columns.image)  # a row may lack its image, but a whole table not the column
+    return entries
+
+
+def _records(path: Path, columns: Columns, tsv_quotes: str | None, sheet: str | None) -> Iterator[Record]:
+    require_file(path)
+    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+    if suffix in (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"):
+        return records.workbook(path, columns, sheet)
+    if suffix in (".parquet", ".pq"):
+        return records.parquet(path)
+    if suffix in (".jsonl", ".ndjson", ".json"):
+        return records.json_lines(path)
+    return records.delimited(path, columns, tsv_quotes)
+
+
+def _has_only_the_usual(record: Record, columns: Columns) -> bool:
+    """A job's tables may differ: one with the usual names, and not the job's, is read by those."""
+
+    def has(name: str) -> bool:
+        return _found(record.cells, name) is not ABSENT
+
+    return has("source") and has("target") and not has(columns.source) and not has(columns.target[0])
+
+
+def _entry(record: Record, columns: Columns, cache: Path | None) -> Entry:
+    targets = []
+    for name in columns.target:
+        cell = _cell(record, name)
+        references = cell if isinstance(cell, list) else [cell]
+        targets += [_text(record, name, reference) for reference in references or [""]]
+    image = _found(record.cells, columns.image or "image")
+    return Entry(
+        source=_text(record, columns.source, _cell(record, columns.source)),
+        targets=tuple(targets),
+        image="" if image is ABSENT else _image(record, columns.image or "image", image, cache),
     )
 
 
-def _cells(path: Path, body: list[tuple[int, str]], separator: str, literal: bool) -> Iterator[tuple[int, list[str]]]:
-    csv.field_size_limit(MAX_LINE_BYTES)
-    for number, line in body:
-        if literal:
-            yield number, line.split(separator)
-            continue
-        try:
-            # A reader for each line, so that an open quote can never swallow the rows below it.
-            reader = csv.reader([line.replace("\r", " ")], delimiter=separator, strict=True, skipinitialspace=True)
-            yield number, next(reader)
-        except csv.Error:
-            raise InputError(f"{path}, line {number}: an unmatched quote, or a line break inside a cell.") from None
+def _found(cells: Any, name: str) -> Any:
+    """The cell of that name, which may lead through nested fields as `translation.en` does."""
+    if not isinstance(cells, dict):
+        return None if cells is None else ABSENT
+    if name in cells:
+        return cells[name]
+    by_key = {key_of(key): cell for key, cell in cells.items()}
+    outer, dot, inner = key_of(name).partition(".")
+    if key_of(name) not in by_key and dot and outer in by_key:
+        return _found(by_key[outer], inner)
+    return by_key.get(key_of(name), ABSENT)
+
+
+def _cell(record: Record, name: str) -> Any:
+    if (cell := _found(record.cells, name)) is ABSENT:
+        hint = did_you_mean(name, _names(record.cells)) if not name.isdecimal() else _hint_for_numbers(record)
+        raise InputError(f"{record.place}: no column '{name}'. Set data.columns, or this split's own columns. {hint}")
+    return cell
+
+
+def _hint_for_numbers(record: Record) -> str:
+    return f"It has {len(record.cells)}." if "1" in record.cells else f"It has: {', '.join(_names(record.cells))}."
+
+
+def _names(cells: dict[str, Any]) -> Iterator[str]:
+    for name, cell in cells.items():
+        yield from [f"{name}.{inner}" for inner in _names(cell)] if isinstance(cell, dict) and cell else [name]
+
+
+def _text(record: Record, name: str, cell: Any) -> str:
+    if isinstance(cell, dict) and cell:
+        raise InputError(
+            f"{record.place}: '{name}' has fields. In data.columns name one: {', '.join(_names({name: cell}))}."
+        )
+    if isinstance(cell, dict | list | bytes):
+        raise InputError(f"{record.place}: '{name}' must hold one piece of text.")
+    text = text_of(cell).lstrip("\ufeff").strip()
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        raise InputError(f"{record.place}: '{name}' holds half of a character, as an escape such as \\ud83d.") from None
+    return text
+
+
+def _image(record: Record, name: str, cell: Any, cache: Path | None) -> str:
+    """Hugging Face's datasets store an image as {bytes, path}, of which either may be empty."""
+    if isinstance(cell, dict) and cell.keys() & {"bytes", "path"}:
+        cell = cell["bytes"] if isinstance(cell.get("bytes"), bytes) and cell["bytes"] else cell.get("path")
+    if not isinstance(cell, bytes):
+        return _text(record, name, cell)
+    digest = hashlib.sha256(cell).hexdigest()[:32]
+    if not cache:
+        return digest
+    file = cache / digest[:2] / digest
+    if not file.exists():
+        from mmtlab.corpus.images import load_image
+
+        load_image(io.BytesIO(cell), f"{record.place}, '{name}'")  # later, a message could name only the copy
+        with atomic(file) as partial:
+            partial.write_bytes(cell)
+    return str(file)

@@ -140,7 +140,9 @@ class Scorer:
     def _rows(
         self, hypotheses: Sequence[str], references: References, sources: Sequence[str] | None, source_language: str
     ) -> _Rows:
-        by_row = [entry if isinstance(entry, tuple) and entry else (entry,) for entry in references]
+        by_row: list[tuple[Any, ...]] = [
+            entry if isinstance(entry, tuple) and entry else (entry,) for entry in references
+        ]
         lines = [*hypotheses, *(line for entry in by_row for line in entry)]
         if isinstance(hypotheses, str) or isinstance(references, str) or not all(isinstance(x, str) for x in lines):
             raise InputError("Give a list of hypotheses, and for each a reference or a tuple of references.")
@@ -149,7 +151,7 @@ class Scorer:
         if sources is not None and len(sources) != len(by_row):
             raise InputError(f"There are {len(hypotheses)} hypotheses and {len(sources)} sources.")
         # A blank line among a row's references means that it has fewer.
-        written = [tuple(composed([line for line in entry if line.strip()] or [""])) for entry in by_row]  # type: ignore[arg-type, union-attr]
+        written = [tuple(composed([line for line in entry if line.strip()] or [""])) for entry in by_row]
         if not self.tokenizer and language_of(self.language).spaced and lacks_spaces([entry[0] for entry in written]):
             raise InputError(
                 f"The references are in a script without spaces, which '{self.language}' is not. "

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from mmtlab.job.fields import Count, JobPath, JobPaths, Language, Name, Section, Words
+from mmtlab.job.fields import Count, JobPath, JobPaths, Language, Name, Section, Words, listed
 from mmtlab.job.languages import language_of
 
 Layout = Literal["multi30k", "3am", "ambigcaps", "commute"]
@@ -23,11 +23,51 @@ class Mask(Section):
     """Hide the words in this file, one a line."""
 
 
+def _numbers_as_text(value: Any) -> Any:
+    return str(value) if isinstance(value, int) else value
+
+
+Column = Annotated[str, BeforeValidator(_numbers_as_text)]
+
+
+class Columns(Section):
+    """A table's columns, by name, by nested field (`translation.en`) or, with no header, by number from 1."""
+
+    source: Column = "source"
+    """The column of source sentences."""
+    target: Annotated[list[Column], BeforeValidator(listed)] = ["target"]
+    """The column of target sentences. A list gives several references; training learns from the first."""
+    image: Column | None = None
+    """The column of image names or embedded images. Default: `image`, where there is one."""
+
+    @property
+    def named(self) -> list[str]:
+        return [self.source, *self.target, *([self.image] if self.image else [])]
+
+    @property
+    def numbered(self) -> bool:
+        return self.source.isdecimal()
+
+    @model_validator(mode="after")
+    def _one_kind(self) -> "Columns":
+        if not self.target or len(set(self.named)) < len(self.named):
+            raise ValueError("give a different column for each of source, target and image")
+        if any(name.isdecimal() != self.numbered for name in self.named):
+            raise ValueError("give names for all of the columns, or numbers for all")
+        if self.numbered and any(name.startswith("0") for name in self.named):
+            raise ValueError("columns are numbered from 1")
+        return self
+
+
 class Split(Section):
     """One split: a table, parallel files, or the test set of another corpus."""
 
     table: JobPath | None = None
-    """A .tsv or .csv file with the columns source, target and image. A bare path means this."""
+    """A TSV, CSV, Parquet or JSON Lines file, or a workbook. A bare path means this."""
+    columns: Columns | None = None
+    """This table's columns, in place of `data.columns`."""
+    sheet: str | None = None
+    """The workbook's sheet, if several hold rows."""
     source: JobPath | None = None
     """Source sentences, one a line."""
     target: JobPaths = []
@@ -79,12 +119,13 @@ class Data(Section):
     """Your validation split."""
     test: Annotated[dict[Name, SplitOrPath], BeforeValidator(_named_tests), Field(default_factory=dict)]
     """Test sets by name, beside those of a known corpus."""
+    columns: Columns = Columns()
     only_tests: Words | None = None
     """Use only these test sets; `[]` for none."""
     text: Literal["tokenized", "raw"] | None = None
     """Whether the text is lower-cased and Moses-tokenised. Default: tokenized for Multi30k, else raw."""
     tsv_quotes: Literal["text", "spreadsheet"] | None = None
-    """Whether quotes around a TSV cell are text. Asked for only where a file leaves it open."""
+    """Whether quotes around a table's cell are text. Asked for only where a file leaves it open."""
     missing_images: Literal["refuse", "drop"] = "refuse"
     """`drop` keeps only rows whose image exists, for text-only methods too."""
     max_words: Count = 250

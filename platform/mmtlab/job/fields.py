@@ -1,9 +1,11 @@
 """The base of all settings, and the field types that know where a value was written."""
 
+import os
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+import regex
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from mmtlab.job.languages import canonical
 
@@ -12,6 +14,14 @@ class Section(BaseModel):
     """A group of settings. Unknown keys are errors, and each field's docstring goes into the manual."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _is_a_mapping(cls, value: Any) -> Any:
+        if isinstance(value, str | list | int | float):
+            example = f", such as {{{next(iter(cls.model_fields))}: ...}}" if cls.model_fields else ""
+            raise ValueError(f"give its settings by name{example}")
+        return value
 
 
 class Located(str):
@@ -22,15 +32,15 @@ class Located(str):
 
 def _absolute(value: Any) -> Any:
     if not isinstance(value, str | Path):
-        return value
-    return (getattr(value, "base", Path.cwd()) / Path(value).expanduser()).resolve()
+        raise ValueError("give one path" + (", not a list" if isinstance(value, list) else ""))
+    return (getattr(value, "base", Path.cwd()) / os.path.expanduser(value)).resolve()
 
 
 def _folder_or_name(value: Any) -> Any:
+    if not isinstance(value, str | Path):
+        return value
     path = _absolute(value)
-    if isinstance(path, Path) and (path.is_dir() or str(value).startswith((".", "~", "/"))):
-        return str(path)
-    return value
+    return str(path) if path.is_dir() or str(value).startswith((".", "~", "/")) else value
 
 
 def _module_with_folder(value: Any) -> Any:
@@ -38,6 +48,14 @@ def _module_with_folder(value: Any) -> Any:
     module, colon, name = str(value).rpartition(":")
     file = getattr(value, "base", Path.cwd()) / (module if module.endswith(".py") else f"{module}.py")
     return f"{file.resolve()}:{name}" if colon and file.is_file() else value
+
+
+def _fit_for_a_file(name: str) -> str:
+    if not regex.fullmatch(r"\w[\w.+-]{0,79}", name):
+        raise ValueError(
+            f"'{name[:90]}' cannot be a name. Use up to 80 letters, digits and _ . + -, with a letter or digit first"
+        )
+    return name
 
 
 def listed(value: Any) -> Any:
@@ -52,5 +70,5 @@ Words = Annotated[list[str], BeforeValidator(listed)]
 Count = Annotated[int, Field(gt=0)]
 Weight = Annotated[float, Field(ge=0)]
 Share = Annotated[float, Field(ge=0, lt=1)]
-Name = Annotated[str, Field(pattern=r"^\w[\w.+-]*$", max_length=80)]
+Name = Annotated[str, AfterValidator(_fit_for_a_file)]
 Language = Annotated[str, AfterValidator(canonical)]
