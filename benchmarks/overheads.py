@@ -17,7 +17,7 @@ def _sweep(bench: Bench, *overrides: str, workspace: str):
     """Multi30k on a GPU; on CPU the demo's corpus, where a trial takes seconds."""
     job = bench.en_de
     if not bench.gpu:
-        from mmtlab.stages.demo import write_demo
+        from mmtlab.commands.demo import write_demo
         from mmtlab.workspace import Workspace
 
         job = [write_demo(Workspace.at(bench.folder / "toy")), "method=transformer", *bench.overrides]

@@ -5,7 +5,7 @@ import pytest
 import torch
 from hypothesis import settings
 
-from mmtlab.stages.demo import write_demo
+from mmtlab.commands.demo import write_demo
 from mmtlab.workspace import Workspace
 
 for name in ("MMTLAB_WORKSPACE", "MLFLOW_TRACKING_URI", "RAY_ADDRESS"):

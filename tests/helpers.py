@@ -18,12 +18,12 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from mmtlab.corpus.toy import all_scenes
 from mmtlab.job.settings import Model
 from mmtlab.model.batch import Examples, Sentences
 from mmtlab.model.fusions import fusion_class
 from mmtlab.model.network import Network
 from mmtlab.model.transformer import Transformer
+from mmtlab.toy.corpus import all_scenes
 from mmtlab.vision.pictures import Pictures
 from mmtlab.vision.table import FeatureTable
 
@@ -41,6 +41,12 @@ evaluate: {beam: 2}
 variants:
   imco: {fusion: {blocks: 1, queries: 2, width: 16}}
 """
+INTO_ENGLISH = [
+    "data.source=tr",
+    "data.target=en",
+    "imagine.prompter.model={width: 16, ffn: 32, heads: 2, encoder_layers: 1, decoder_layers: 1}",
+    "imagine.prompter.train={max_updates: 12, warmup: 4}",
+]
 
 
 def write_small_job(folder: Path) -> Path:

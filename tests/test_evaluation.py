@@ -15,12 +15,13 @@ from helpers import ROOT, browser_page, cli, cli_json, mlflow_runs, run_inline, 
 from mmtlab import InputError, RunError
 from mmtlab.corpus.rows import Row
 from mmtlab.corpus.text import read_lines
-from mmtlab.evaluation import comet, significance
-from mmtlab.evaluation.compare import compare
+from mmtlab.evaluation import comet
 from mmtlab.evaluation.metrics import Scorer
-from mmtlab.evaluation.systems import grouped, read_outputs, read_run
-from mmtlab.evaluation.tables import Table, render
 from mmtlab.evaluation.words import WordCheck
+from mmtlab.reports import significance
+from mmtlab.reports.compare import compare
+from mmtlab.reports.systems import grouped, read_outputs, read_run
+from mmtlab.reports.tables import Table, render
 
 
 def spoilt(lines: list[str], share: float, seed: int = 0, joint: str = " ") -> list[str]:

@@ -6,9 +6,7 @@ import yaml
 from helpers import ROOT, cli, cli_json, run_inline, with_clip
 from mmtlab import InputError
 from mmtlab.job.load import load_jobs
-from mmtlab.job.settings import Train
-from mmtlab.stages.plan import Planner
-from mmtlab.stages.resources import Capacity, Slot
+from mmtlab.runs.plan import Planner
 from mmtlab.workspace import Workspace
 
 JOBS = sorted(path for path in (ROOT / "jobs").rglob("*.yaml") if path.name != "runtime_env.yaml")
@@ -113,17 +111,6 @@ def test_only_what_shapes_a_training_names_it(small):
 
     assert name() == name("train.workers=2", "evaluate.beam=9", "vision.pooled=true", "data.only_tests=[]", "name=x")
     assert len({name(), name("train.lr=0.001"), name("seed=2"), name("data.mask.keep_first=2")}) == 4
-
-
-def test_resources_are_budgeted():
-    two_cores, gpus = Capacity(((2, 0),)), Capacity(((0, 0), (8, 1), (8, 1)))
-    assert two_cores.slot(Train(workers=2), per_gpu=4) == Slot(2, 1, 0, at_once=1)
-    assert gpus.slot(Train(), per_gpu=4) == Slot(1, 1, 0.25, at_once=8)
-    assert gpus.slot(Train(workers=2)) == Slot(2, 4, 1, at_once=1)
-    with pytest.raises(InputError, match="3 worker.*at most 2 core"):
-        two_cores.slot(Train(workers=3))
-    with pytest.raises(InputError, match="asks for 3 GPU.*at most 2"):
-        gpus.slot(Train(workers=3))
 
 
 def test_bad_input_exits_with_2_before_any_work(small, toy):

@@ -8,7 +8,7 @@ import pytest
 
 import mmtlab
 import tiny_models
-from helpers import assert_same_weights, run_inline, with_clip
+from helpers import INTO_ENGLISH, assert_same_weights, run_inline, with_clip
 from mmtlab.job.load import preset_names
 
 
@@ -86,7 +86,7 @@ def test_references_and_masked_words_cannot_change_a_translation(small, toy, gen
 
 
 def test_prompts_into_english_never_come_from_the_reference(small, toy):
-    overrides = ["method=imco", "data.source=tr", "data.target=en", *with_clip(toy), *tiny_models.sdxl(small.parent)]
+    overrides = ["method=imco", *INTO_ENGLISH, *with_clip(toy), *tiny_models.sdxl(small.parent)]
     run = run_inline(small, *overrides)["runs"][0]
     (file,) = small.parent.glob("workspace/runs/prompter-*/prompts-*.json")
     sources = [line.split("\t")[0] for line in (small.parent / "test.tsv").read_text().splitlines()[1:]]
@@ -127,7 +127,7 @@ def test_mbart_with_qwen2(small, toy, lora):
 def test_contrastive_accuracy_needs_the_image(trained, tmp_path):
     import random
 
-    from mmtlab.corpus.toy import all_scenes
+    from mmtlab.toy.corpus import all_scenes
 
     pairs = {}
     for scene in all_scenes()[::7]:

@@ -55,11 +55,9 @@ def test_text_alone_gets_half_of_commute(data, tmp_path):
 def test_real_encoders_on_real_photographs(data, name, shape):
     from PIL import Image, ImageOps
 
-    from mmtlab.vision.sizes import feature_shape
-
     photographs = sorted((data / "flickr30k-images").iterdir())[:4]
     features = load_encoder(name, CPU).images([*photographs, ImageOps.mirror(Image.open(photographs[2]))])
-    assert features["patches"].shape[1:] == shape == feature_shape(name)
+    assert features["patches"].shape[1:] == shape
     pooled = features["pooled"][:, 0].float()
     assert torch.cosine_similarity(pooled[:4], pooled[4:]).argmax() == 2  # a mirrored photograph is nearest to itself
 

@@ -6,11 +6,12 @@ import pytest
 
 from helpers import MMTLAB, ROOT, background, cli_json, mlflow_runs, run_inline, wait_for, with_clip
 from mmtlab import InputError
+from mmtlab.commands.sweep import sweep
 from mmtlab.job.settings import Sweep
 from mmtlab.job.space import load_space
-from mmtlab.stages.ray_tune import rungs_after
-from mmtlab.stages.study import Study
-from mmtlab.stages.sweep import Sweeper
+from mmtlab.runs.events import Rung
+from mmtlab.sweeps.plan import SweepPlan
+from mmtlab.sweeps.study import Study, rungs_after
 from mmtlab.workspace import Workspace
 
 
@@ -21,7 +22,7 @@ def space_of(folder: Path, text: str) -> Path:
 
 @pytest.mark.parametrize("space", sorted((ROOT / "search_spaces").glob("*.yaml")), ids=lambda path: path.stem)
 def test_shipped_spaces_are_valid(small, toy, space):
-    corners = Sweeper(small, space, ["method=imco", *with_clip(toy)], Workspace.at(small.parent)).corners()
+    corners = SweepPlan(small, space, ["method=imco", *with_clip(toy)], Workspace.at(small.parent)).corners()
     assert len({run.settings_id for run in corners}) > 2
 
 
@@ -40,7 +41,7 @@ def test_shipped_spaces_are_valid(small, toy, space):
 )
 def test_a_bad_space_is_refused_before_any_trial(small, text, message):
     with pytest.raises(InputError, match=message):
-        Sweeper(small, space_of(small.parent, text), [], Workspace.at(small.parent)).run()
+        sweep(small, space_of(small.parent, text), [], Workspace.at(small.parent))
     assert not (small.parent / "runs").exists()
 
 
@@ -52,15 +53,17 @@ def test_searches_stay_in_range_and_never_repeat(tmp_path, search):
     for _ in range(30):  # a new command each time
         study = Study(space, Sweep(trials=25, search=search, metric="nll"), Workspace.at(tmp_path), tmp_path)
         if trial := study.next():
-            trial.state, trial.score = "complete", abs(trial.params["train.lr"] - 0.01)
-            study.save()
+            study.complete(trial.number, abs(trial.params["train.lr"] - 0.01), seconds=1)
     assert len({str(trial.params) for trial in study.trials}) == len(study.trials) == (10 if search == "grid" else 25)
     assert all(1e-4 <= trial.params["train.lr"] <= 1 for trial in study.trials)
-    assert study.ranking()[0].score < 0.005 and max(study.importance(), key=study.importance().get) == "train.lr"
+    assert (
+        study.summary.ranking()[0].score < 0.005 and max(study.importance(), key=study.importance().get) == "train.lr"
+    )
 
 
 def test_no_rung_lies_in_the_warm_up():
-    assert rungs_after(0.25) == [(1, 0.25), (3, 0.75)] and rungs_after(0.5) == [(1, 0.5)] and rungs_after(0.9) == []
+    assert rungs_after(0.25) == [Rung(1, 0.25), Rung(3, 0.75)]
+    assert rungs_after(0.5) == [Rung(1, 0.5)] and rungs_after(0.9) == []
 
 
 def test_a_sweep_killed_half_way(small):

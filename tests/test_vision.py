@@ -14,9 +14,9 @@ import mmtlab
 import tiny_models
 from helpers import CPU, run_inline, with_clip
 from mmtlab import InputError, RunError
+from mmtlab.commands.check import check
 from mmtlab.job.load import load_jobs
 from mmtlab.job.settings import Gate, Imagine
-from mmtlab.stages.check import check
 from mmtlab.vision.encoders import load_encoder
 from mmtlab.vision.gate import GateVectors
 from mmtlab.vision.painter import Painter
@@ -125,11 +125,11 @@ def test_nan_is_never_kept_as_an_image(small, toy):
 
 def test_preview_shows_eight_images_and_keeps_them(small, toy):
     jobs = load_jobs(small, ["method=imco", *with_clip(toy), *tiny_models.sdxl(small.parent)])
-    first = check(jobs, Workspace.at(small.parent), preview=True)
+    first = check(jobs, Workspace.at(small.parent), preview=True).plain()
     preview = first["preview"]
     assert Path(preview["page"]).read_text().count("<img") == 16 and preview["projected_seconds"] > 0
     assert all(set(row["numbers"]) == {"cosine_real", "cosine_drawn", "alpha"} for row in preview["rows"])
-    assert check(jobs, Workspace.at(small.parent))["images_to_draw"] == first["images_to_draw"] - 8
+    assert check(jobs, Workspace.at(small.parent)).images_to_draw == first["images_to_draw"] - 8
 
 
 def test_a_folder_of_drawn_images(small, toy):

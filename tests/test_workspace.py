@@ -25,8 +25,6 @@ from helpers import (
     wait_for,
 )
 from mmtlab import InputError
-from mmtlab.stages.ray_engine import guarded
-from mmtlab.workspace import Workspace
 
 
 def test_two_jobs_at_once_in_a_new_workspace_which_is_then_moved(small):
@@ -104,11 +102,6 @@ def test_inline_needs_neither_ray_nor_mlflow_and_help_needs_no_torch(small):
     assert "BLEU" in blocked(["ray", "mlflow"], "run", small, "--inline", "tracking.enabled=false").stdout
     assert "translate" in blocked(["torch", "numpy", "pydantic"], "--help").stdout
     assert "BLEU" in blocked(["ray", "mlflow", "torch"], "run", small, "tracking.enabled=false").stdout  # finished
-
-
-def test_a_node_that_cannot_see_the_workspace_says_so(tmp_path):
-    failure = guarded(lambda: "worked", Workspace.at(tmp_path / "elsewhere"), 1)
-    assert isinstance(failure, InputError) and "cannot see the workspace" in str(failure)
 
 
 def test_format_1_still_opens(tmp_path):

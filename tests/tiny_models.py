@@ -7,7 +7,7 @@ import torch
 import transformers as hf
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
 
-from mmtlab.corpus.toy import all_scenes
+from mmtlab.toy.corpus import all_scenes
 
 LAYERS = {"hidden_size": 16, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
 PATCHES = {**LAYERS, "image_size": 32, "patch_size": 8}

@@ -25,9 +25,4 @@ train:
 evaluate: {shuffles: 5}
 variants:
   imco:
-    fusion: &small {blocks: 1, queries: 8, width: 128}
-  # These find why imco and easy2hard do not look at the photograph here; docs/results.md has the outcome.
-  imco_real: {preset: imco, fusion: *small, vision: {images: real}}
-  imco_one_pass: {preset: imco, fusion: *small, loss: &one_pass {second_pass: none, itc: 0}}
-  imco_real_one_pass: {preset: imco, fusion: *small, vision: {images: real}, loss: *one_pass}
-  easy2hard_printed: {preset: easy2hard, fusion: {form: printed}}
+    fusion: {blocks: 1, queries: 8, width: 128}

@@ -7,12 +7,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from mmtlab.errors import InputError, RunError
+from mmtlab.version import __version__
 
 if TYPE_CHECKING:
+    from pandas import DataFrame
+
     from mmtlab.translator import Translator
 
-__version__ = "0.1.0"
-__all__ = ["InputError", "RunError", "load", "run"]
+__all__ = ["InputError", "RunError", "__version__", "load", "results", "run"]
 
 
 def run(
@@ -24,17 +26,26 @@ def run(
     inline: bool = False,
 ) -> dict[str, Any]:
     """Run a job file, or the same settings as a mapping. Returns what `mmtlab run --json` prints."""
+    from mmtlab.commands.run import run_jobs
     from mmtlab.job.load import load_jobs
-    from mmtlab.stages.pipeline import run_jobs
     from mmtlab.workspace import Workspace
 
-    return run_jobs(load_jobs(job, overrides), Workspace.at(workspace), until=until, inline=inline)
+    return run_jobs(load_jobs(job, overrides), Workspace.at(workspace), until=until, inline=inline).plain()
 
 
 def load(
     *models: str | Path, workspace: str | Path | None = None, trust_code: bool = False, device: str | None = None
 ) -> Translator:
-    """Open a model folder for translation. Several folders make an ensemble."""
+    """Open a model for translation, by its folder or by its name in the workspace. Several make an ensemble."""
+    from mmtlab.commands.models import model_folders
     from mmtlab.translator import Translator
 
-    return Translator([Path(model).expanduser() for model in models], trust_code=trust_code, device=device)
+    return Translator(model_folders(models, workspace), trust_code=trust_code, device=device)
+
+
+def results(workspace: str | Path | None = None) -> DataFrame:
+    """The workspace's scores, with a row for each run and split."""
+    from mmtlab.commands.results import results_table
+    from mmtlab.workspace import Workspace
+
+    return results_table(Workspace.at(workspace))

@@ -1,24 +1,24 @@
 """The workspace: a folder of plain files, or a bucket with a cache of it on each node.
 
-All code reads and writes under `root`. With a bucket, `push` publishes what was written and `pull`
-fetches what others wrote; with a folder both do nothing.
+All code names its files by paths under `root`. What is written through `writing` reaches every node,
+and `fetch` gives the current content of a path; nothing else needs to know which kind of workspace it has.
 """
 
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock
+from filelock import FileLock, Timeout
 
+from mmtlab import progress
+from mmtlab.bucket import Bucket
 from mmtlab.errors import InputError, redact
-from mmtlab.files import atomic, fingerprint, visible_files
-
-REWRITTEN = {"results.json", "sweep.json", "mlflow.json"}  # every other pulled file is written once
+from mmtlab.files import atomic, delete, fingerprint, is_whole, json_if_whole, json_text, visible_files
 
 
 @dataclass(frozen=True)
@@ -29,9 +29,8 @@ class Workspace:
     def at(location: str | Path | None) -> Workspace:
         # `ray job submit` runs in a temporary copy of the project, which Ray deletes.
         submitted = "working_dir_files" in Path.cwd().parts
-        text = str(
-            location or os.environ.get("MMTLAB_WORKSPACE") or ("~/mmtlab-workspace" if submitted else "workspace")
-        )
+        default = "~/mmtlab-workspace" if submitted else "workspace"
+        text = str(location or os.environ.get("MMTLAB_WORKSPACE") or default)
         if "://" not in text:
             folder = Path(text).expanduser().resolve()
             if folder.is_file():
@@ -49,24 +48,17 @@ class Workspace:
         return workspace
 
     @staticmethod
-    def of_runs(runs: Sequence[str], location: str | None) -> Workspace:
+    def of_runs(runs: Sequence[str], location: str | Path | None) -> Workspace:
         """The workspace that was named, or else the one that holds the first of these run folders."""
         if location or "MMTLAB_WORKSPACE" in os.environ:
             return Workspace.at(location)
-        names = (
-            run.rstrip("/") if "://" in run else str(Path(run).resolve())
-            for run in runs
-            if "://" in run or Path(run).is_dir()
-        )
-        return Workspace.at(next((parts[0] for name in names if (parts := name.rsplit("/", 2))[1] == "runs"), None))
-
-    def fetched(self, name: str) -> str:
-        """A run's URL in this bucket as a local folder that holds its results. Any other name stays as it is."""
-        if not (self.remote and name.startswith(f"{self.location}/")):
-            return name
-        folder = self.root / name.removeprefix(f"{self.location}/")
-        self.pull(folder, "*.json")
-        return str(folder)
+        for run in runs:
+            if "://" in run or Path(run).is_dir():
+                place = run if "://" in run else str(Path(run).resolve())
+                holder, found, _ = place.rpartition("/runs/")
+                if found:
+                    return Workspace.at(holder)
+        return Workspace.at(None)
 
     @property
     def remote(self) -> bool:
@@ -81,45 +73,90 @@ class Workspace:
 
     @property
     def bucket(self) -> Any:
-        import fsspec
+        """The bucket's fsspec file system."""
+        return self._bucket.filesystem
 
-        return fsspec.core.url_to_fs(self.location, use_listings_cache=False)[0]
+    @property
+    def _bucket(self) -> Bucket:
+        return Bucket(self.location, self.root)
 
     def url(self, path: Path) -> str:
         """Where a path under `root` is for every node."""
-        return f"{self.location}/{path.relative_to(self.root).as_posix()}"
+        return self._bucket.url(path) if self.remote else str(path)
 
     def lock(self, name: str) -> FileLock:
         (self.root / "locks").mkdir(parents=True, exist_ok=True)
         return FileLock(self.root / "locks" / name, thread_local=False)
 
+    def is_locked(self, name: str) -> bool:
+        if not (self.root / "locks" / name).exists():
+            return False
+        try:
+            with self.lock(name).acquire(blocking=False):
+                return False
+        except Timeout:
+            return True
+
+    @contextmanager
+    def holding(self, name: str, what: str) -> Iterator[None]:
+        """Hold a lock, and say so if another command has to finish with it first."""
+        if self.is_locked(name):
+            progress.say(f"Waiting for another command that is working on {what}.")
+        with self.lock(name):
+            yield
+
+    def sizes(self, path: Path) -> dict[Path, int]:
+        """The bytes of each published file at or under `path`."""
+        if self.remote:
+            return {file: details["size"] for file, details in self._bucket.listing(path).items()}
+        return {file: file.stat().st_size for file in self.files(path) if file.exists()}
+
     def files(self, path: Path) -> list[Path]:
-        """The published files at or under `path`, named as under `root`."""
-        if not self.remote:
-            return [path] if path.is_file() else visible_files(path)
-        prefix = self.bucket._strip_protocol(self.location)
-        return sorted(self.root / name[len(prefix) + 1 :] for name in self.bucket.find(self.url(path)))
-
-    def push(self, path: Path) -> None:
-        """Publish a file or folder. JSON files say that their neighbours are whole, so they go last."""
+        """The published files at or under `path`."""
         if self.remote:
-            files = [path] if path.is_file() else visible_files(path)
-            for file in sorted(
-                files, key=lambda file: (file.suffix == ".json", -len(file.parts), file.stem == "model")
-            ):
-                self.bucket.put_file(str(file), self.url(file))
+            return list(self._bucket.listing(path))
+        return [path] if path.is_file() else visible_files(path)
 
-    def pull(self, path: Path, pattern: str = "*") -> None:
-        def fetch(file: Path) -> None:
-            if file.match(pattern) and (file.name in REWRITTEN or not file.exists()):
-                with atomic(file) as partial:
-                    self.bucket.get_file(self.url(file), str(partial))
+    def children(self, folder: Path) -> list[Path]:
+        """The published files and folders directly in `folder`."""
+        return self._bucket.children(folder) if self.remote else sorted(folder.glob("[!.]*"))
 
+    def is_whole(self, file: Path) -> bool:
+        """Whether a file is there, and was not cut short."""
+        try:
+            with self._bucket.open(file) if self.remote else file.open("rb") as content:
+                return is_whole(content, file.suffix)
+        except FileNotFoundError:
+            return False
+
+    def fetch(self, path: Path, pattern: str = "*") -> Path:
+        """`path`, now holding what is published there."""
         if self.remote:
-            with ThreadPoolExecutor(8) as pool:
-                list(pool.map(fetch, self.files(path)))
+            self._bucket.download(path, pattern)
+        return path
 
-    def remove(self, file: Path) -> None:
-        file.unlink(missing_ok=True)
-        if self.remote and self.bucket.exists(self.url(file)):
-            self.bucket.rm_file(self.url(file))
+    def read_json(self, file: Path) -> dict[str, Any] | None:
+        """None where the file is missing or damaged."""
+        return json_if_whole(self.fetch(file))
+
+    @contextmanager
+    def writing(self, path: Path) -> Iterator[Path]:
+        """Yield a name to write a file or folder under. Once whole, it replaces `path` for every node."""
+        with atomic(path) as partial:
+            yield partial
+            versions = self._bucket.upload(partial, path) if self.remote else {}
+        self._bucket.remember(versions)
+
+    def write_text(self, file: Path, text: str) -> None:
+        with self.writing(file) as partial:
+            partial.write_text(text, encoding="utf-8", newline="\n")
+
+    def write_json(self, file: Path, content: Mapping[str, Any], indent: int | None = 1) -> None:
+        self.write_text(file, json_text(content, indent))
+
+    def remove(self, path: Path) -> None:
+        """Delete a file or folder, for every node."""
+        if self.remote:
+            self._bucket.remove(path)
+        else:
+            delete(path)

@@ -6,7 +6,7 @@ import sys
 
 import typer
 
-from mmtlab.cli import experiments, models, results
+from mmtlab.cli import experiments, models, results, workspace
 from mmtlab.errors import InputError, RunError, redact
 
 app = typer.Typer(
@@ -24,12 +24,14 @@ for command in (
     models.translate,
     results.score,
     results.compare,
-    results.ui,
+    workspace.list_,
+    workspace.clean,
+    workspace.ui,
     experiments.fetch,
     models.register,
     results.setup_comet,
 ):
-    app.command()(command)
+    app.command(command.__name__.strip("_").replace("_", "-"))(command)
 
 
 def main() -> None:

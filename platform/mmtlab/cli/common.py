@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable
 from contextlib import redirect_stdout
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 from typer import Argument, Option
 
@@ -23,11 +23,15 @@ Tokenized = Annotated[bool, Option("--tokenized", help="The text is already lowe
 TrustCode = Annotated[bool, Option("--trust-code", help="Run the Python code that a model folder names.")]
 
 Result = dict[str, Any]
+Outcome = TypeVar("Outcome")
 
 
-def answer(work: Callable[[], Result], as_json: bool, text: Callable[[Result], str]) -> None:
-    """Do the work with stdout kept clear of what libraries print, then print its result."""
+def answer(work: Callable[[], Outcome], as_json: bool, text: Callable[[Outcome], str]) -> None:
+    """Do the work with stdout kept clear of what libraries print, then print its result: typed, or plain data."""
     with redirect_stdout(sys.stderr):
         result = work()
-    sys.stdout.write(json.dumps(result, ensure_ascii=False) + "\n" if as_json else text(result))
+    if as_json:
+        sys.stdout.write(json.dumps(result, ensure_ascii=False, default=lambda typed: typed.plain()) + "\n")
+    else:
+        sys.stdout.write(text(result))
     sys.stdout.flush()

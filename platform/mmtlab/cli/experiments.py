@@ -5,9 +5,8 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-import mmtlab
 from mmtlab.cli import texts
-from mmtlab.cli.common import Inline, JobFile, Json, Overrides, Result, WorkspaceOption, answer
+from mmtlab.cli.common import Inline, JobFile, Json, Overrides, WorkspaceOption, answer
 
 
 def demo(
@@ -15,14 +14,10 @@ def demo(
 ) -> None:
     """Run the whole pipeline on a toy corpus, with no downloads."""
 
-    def work() -> Result:
-        from mmtlab.stages.demo import write_demo
-        from mmtlab.workspace import Workspace
+    from mmtlab.commands.demo import demo
+    from mmtlab.workspace import Workspace
 
-        job = write_demo(Workspace.at(workspace))
-        return mmtlab.run(job, overrides or [], workspace=workspace, inline=inline) | {"job": str(job)}
-
-    answer(work, as_json, texts.demo)
+    answer(lambda: demo(Workspace.at(workspace), overrides or [], inline), as_json, texts.demo)
 
 
 def check(
@@ -32,16 +27,13 @@ def check(
     workspace: WorkspaceOption = None,
     as_json: Json = False,
 ) -> None:
-    """Validate a job, its data and its resources; list the work still to do."""
+    """Validate a job, its data and its resources, rehearse one step, and list the work still to do."""
 
-    def work() -> Result:
-        from mmtlab.job.load import load_jobs
-        from mmtlab.stages.check import check
-        from mmtlab.workspace import Workspace
+    from mmtlab.commands.check import check
+    from mmtlab.job.load import load_jobs
+    from mmtlab.workspace import Workspace
 
-        return check(load_jobs(job, overrides or []), Workspace.at(workspace), preview)
-
-    answer(work, as_json, texts.check)
+    answer(lambda: check(load_jobs(job, overrides or []), Workspace.at(workspace), preview), as_json, texts.check)
 
 
 def run(
@@ -53,9 +45,12 @@ def run(
     as_json: Json = False,
 ) -> None:
     """Prepare, imagine, extract, train and evaluate. Finished work is reused."""
-    answer(
-        lambda: mmtlab.run(job, overrides or [], workspace=workspace, until=until, inline=inline), as_json, texts.run
-    )
+    from mmtlab.commands.run import run_jobs
+    from mmtlab.job.load import load_jobs
+    from mmtlab.workspace import Workspace
+
+    jobs = load_jobs(job, overrides or [])
+    answer(lambda: run_jobs(jobs, Workspace.at(workspace), until, inline), as_json, texts.run)
 
 
 def sweep(
@@ -67,13 +62,10 @@ def sweep(
 ) -> None:
     """Tune a job with Ray Tune. sweep.trials=N sets the budget."""
 
-    def work() -> Result:
-        from mmtlab.stages.sweep import Sweeper
-        from mmtlab.workspace import Workspace
+    from mmtlab.commands.sweep import sweep
+    from mmtlab.workspace import Workspace
 
-        return Sweeper(job, space, overrides or [], Workspace.at(workspace)).run()
-
-    answer(work, as_json, texts.sweep)
+    answer(lambda: sweep(job, space, overrides or [], Workspace.at(workspace)), as_json, texts.sweep)
 
 
 def fetch(

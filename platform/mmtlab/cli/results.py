@@ -7,9 +7,7 @@ from typing import Annotated, Literal
 
 from typer import Argument, Option
 
-from mmtlab.cli import texts
 from mmtlab.cli.common import Json, Result, Tokenized, WorkspaceOption, answer
-from mmtlab.errors import InputError
 
 
 def score(
@@ -51,44 +49,28 @@ def compare(
     """Compare runs over seeds, test significance, and write the HTML report."""
 
     def work() -> Result:
+        from mmtlab.commands.compare import report
         from mmtlab.evaluation.metrics import Scorer
-        from mmtlab.evaluation.systems import read_outputs
-        from mmtlab.stages.conclude import report
-        from mmtlab.tracking.mirror import Tracker
+        from mmtlab.reports.systems import read_outputs
         from mmtlab.tracking.store import Store
+        from mmtlab.tracking.tracker import Tracker
         from mmtlab.workspace import Workspace
 
         place = Workspace.of_runs(runs, workspace)
-        outputs = read_outputs(
-            [place.fetched(run) for run in runs], split, ref, Scorer(lang, tokenized) if lang else None
-        )
+        outputs = read_outputs(runs, split, ref, Scorer(lang, tokenized) if lang else None)
         tracked = "MLFLOW_TRACKING_URI" in os.environ or (place.root / "mlflow.db").exists()
         with Tracker(place, Store.of(place) if tracked else None, "reports") as tracker:
             result = report(outputs, tracker)
         print(f"Report: {result['report']}", file=sys.stderr)
         return result["comparison"] | {"report": result["report"]}
 
-    answer(work, as_json, lambda comparison: texts.comparison(comparison, form))
+    answer(work, as_json, lambda comparison: _rendered(comparison, form))
 
 
-def ui(port: int = 5000, workspace: WorkspaceOption = None, as_json: Json = False) -> None:
-    """Open the workspace's MLflow, on loopback."""
-    from mmtlab.tracking.mirror import Tracker
-    from mmtlab.tracking.store import Store
-    from mmtlab.workspace import Workspace
+def _rendered(comparison: Result, form: str) -> str:
+    from mmtlab.reports.tables import remarks_of, render, tables_of
 
-    store = Store(Workspace.at(workspace), None)
-    if not (store.workspace.root / "mlflow.db").exists():
-        raise InputError(f"{store.workspace.location} has no mlflow.db. Run a job there first, or give --workspace.")
-    with Tracker(store.workspace, store):
-        command = store.ui_command(port)
-    answer(
-        lambda: {"url": f"http://127.0.0.1:{port}"},
-        as_json,
-        lambda r: f"MLflow is starting at {r['url']}. Stop it with Ctrl-C.\n",
-    )
-    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
-    os.execve(command[0], command, {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false", **os.environ})
+    return render(tables_of(comparison), remarks_of(comparison), form) + "\n"
 
 
 def setup_comet(workspace: WorkspaceOption = None, as_json: Json = False) -> None:

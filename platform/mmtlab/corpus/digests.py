@@ -6,9 +6,14 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from mmtlab import progress
+from mmtlab.cores import usable_cores
 from mmtlab.errors import InputError
-from mmtlab.files import file_digest, fingerprint, read_json, visible_files, write_json
+from mmtlab.files import file_digest, fingerprint, json_if_whole, visible_files, write_json
 from mmtlab.workspace import Workspace
+
+
+def content_key(path: str | Path) -> str:
+    return file_digest(path)[:24]
 
 
 class Digests:
@@ -39,17 +44,17 @@ class Digests:
                     load_image(path)
                 except InputError as error:
                     return error
-            return file_digest(path)[:24]
+            return content_key(path)
 
         if self.known is None:
-            self.known = read_json(self.file)["digests"] if self.file.exists() else {}
+            self.known = (json_if_whole(self.file) or {}).get("digests", {})
         stamps = {}
         for path in dict.fromkeys(paths):
             stat = os.stat(path)  # ctime moves even when a copy restores mtime
             stamps[path] = f"{path}:{images:d}:{stat.st_size}:{stat.st_mtime_ns}:{stat.st_ctime_ns}"
         if new := [path for path, stamp in stamps.items() if stamp not in self.known]:
             bad = []
-            with ThreadPoolExecutor(os.cpu_count()) as pool, progress.bar("check files", len(new), "files") as bar:
+            with ThreadPoolExecutor(usable_cores()) as pool, progress.bar("check files", len(new), "files") as bar:
                 for path, result in zip(new, pool.map(digest, new), strict=True):
                     if isinstance(result, InputError):
                         bad.append(str(result))

@@ -1,1 +1,1 @@
-"""Metrics, probes, significance and reports."""
+"""Metrics, probes and diagnostics."""

@@ -2,13 +2,13 @@
 
 import math
 from collections import defaultdict
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import adaptive_avg_pool2d, cosine_similarity
 
+from mmtlab.evaluation.distribution import Distribution
 from mmtlab.model.batch import Examples
 from mmtlab.model.layers import Attention
 from mmtlab.model.network import Network
@@ -16,20 +16,15 @@ from mmtlab.model.network import Network
 MAX_SIDE = 8  # of a stored attention map
 
 
-def distribution(values: np.ndarray, low: float = 0, high: float = 1) -> dict[str, Any]:
-    quantiles = dict(zip(("p05", "p50", "p95"), np.quantile(values, [0.05, 0.5, 0.95]).tolist(), strict=True))
+def distribution(values: np.ndarray, low: float = 0, high: float = 1) -> Distribution:
+    p05, p50, p95 = np.quantile(values, [0.05, 0.5, 0.95]).tolist()
     counts = np.histogram(values.clip(low, high), 50, (low, high))[0].tolist()
-    return {
-        "mean": float(values.mean()),
-        "std": float(values.std()),
-        **quantiles,
-        "range": [low, high],
-        "counts": counts,
-    }
+    mean, std = float(values.mean()), float(values.std())
+    return Distribution(mean=mean, std=std, p05=p05, p50=p50, p95=p95, range=(low, high), counts=counts)
 
 
 @torch.inference_mode()
-def diagnose(network: Network, examples: Examples, spatial: bool) -> tuple[dict[str, Any], list[list[float]]]:
+def diagnose(network: Network, examples: Examples, spatial: bool) -> tuple[dict[str, Distribution], list[list[float]]]:
     """Distributions by name, and each row's attention over a square grid (empty where the model has none)."""
     assert examples.pictures
     values: dict[str, list[Tensor]] = defaultdict(list)

@@ -2,6 +2,8 @@
 
 from mmtlab.job.settings import Fusion, Job
 
+CONTROLS = ("text_only", "permuted")
+
 
 def control(job: Job, kind: str) -> Job:
     """`text_only` loses the image and keeps any second pass and KL; `permuted` trains on wrong images."""

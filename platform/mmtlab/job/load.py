@@ -4,6 +4,8 @@ Later layers win: the preset, the file's `base`, the file, the method's variant,
 """
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from functools import reduce
 from pathlib import Path
 from typing import Any, TypeVar, get_args
 
@@ -11,11 +13,13 @@ from pydantic import BaseModel, ValidationError
 
 from mmtlab.errors import InputError, did_you_mean, redact
 from mmtlab.job.fields import listed
+from mmtlab.job.languages import canonical
 from mmtlab.job.settings import Job
-from mmtlab.job.syntax import flattened, merged, nested, parse_override, read_yaml
+from mmtlab.job.syntax import dump_yaml, flattened, merged, nested, parse_override, read_yaml
 
 PRESETS = Path(__file__).parent / "presets"
 MAX_RUNS = 250
+Layer = dict[str, Any]  # settings as YAML gives them
 Settings = TypeVar("Settings", bound=BaseModel)
 
 
@@ -25,38 +29,83 @@ def preset_names() -> list[str]:
 
 def load_jobs(source: str | Path | Mapping[str, Any], overrides: Sequence[str] = ()) -> list[Job]:
     if isinstance(source, Mapping):
-        where, settings = "The job", _with_base(nested(source), ())
+        where, own = "The job", nested(source)
+        settings = _with_base(dict(own), ())
     else:
         path = Path(source).expanduser()
-        where, settings = str(path), {"name": path.stem, **_read(path, ())}
-    typed: dict[str, Any] = {}
+        where, own = str(path), nested(read_yaml(path))
+        settings = {"name": path.stem, **_with_base(dict(own), (path.resolve(),))}
+    typed: Layer = {}
     for override in overrides:
         typed = merged(typed, nested(parse_override(override)))
     whole = merged(settings, typed)
-    methods = listed(whole.get("method", "transformer"))
-    seeds = listed(whole.get("seed", 1))
-    if not 0 < len(methods) * len(seeds) <= MAX_RUNS:
+    methods = [str(method) for method in listed(whole.get("method", "transformer"))]
+    variants = _variants(whole, where)
+    # A file that chooses its methods must use the variants that it defines. The command line may choose fewer.
+    must_use = [typed, own] if "method" in own and "method" not in typed else [typed]
+    _require_used([name for layer in must_use for name in _variants(layer, where)], methods, where)
+    for name, variant in variants.items():
+        _require_method(name, variant, where)
+
+    planned = []
+    for method in methods[: MAX_RUNS + 1]:
+        layers = _layers(method, [settings, variants.get(method, {}), typed], variants, where)
+        seeds = listed(layers.get("seed", 1))[: MAX_RUNS + 1]
+        planned += [{**layers, "method": method, "seed": seed} for seed in seeds]
+    if not 0 < len(planned) <= MAX_RUNS:
         raise InputError(f"{where}: method and seed must give between 1 and {MAX_RUNS} runs.")
-    variants = whole.get("variants") or {}
+    jobs = [validated(Job, values, where) for values in planned]
+    return list({(job.method, job.seed): job for job in jobs}.values())
+
+
+def job_text(job: Job) -> str:
+    """A job file that reruns this job. It has every setting, so a name that is no preset may stand on any."""
+    variants = {} if job.method in preset_names() else {"variants": {job.method: {"preset": "transformer"}}}
+    return dump_yaml(job.stored() | variants)
+
+
+def _variants(settings: Layer, where: str) -> dict[str, Layer]:
+    variants = settings.get("variants") or {}
     if not isinstance(variants, dict) or not all(isinstance(variant, dict) for variant in variants.values()):
         raise InputError(f"{where}: variants maps each name to its settings, such as 'mine: {{preset: imco}}'.")
+    return {str(name): nested(variant) for name, variant in variants.items()}
 
-    jobs = {}
-    for method in map(str, methods):
-        variant = nested(variants.get(method, {}))
-        preset = str(variant.pop("preset", method))
-        if preset not in preset_names():
-            known = did_you_mean(preset, [*preset_names(), *variants])
-            raise InputError(f"{where}: unknown method '{preset}'. {known}")
-        layers = _read(PRESETS / f"{preset}.yaml", ())
-        layers = merged(layers, layers.pop("by_target", {}).get(flattened(whole).get("data.target"), {}))
-        for layer in (settings, variant, typed):
-            layers = _above(layers, layer)
-        layers.pop("variants", None)
-        for seed in seeds:
-            job = validated(Job, {**layers, "method": method, "seed": seed}, where)
-            jobs[job.method, job.seed] = job
-    return list(jobs.values())
+
+def _require_used(names: Sequence[str], methods: Sequence[str], where: str) -> None:
+    if unused := [name for name in names if name not in methods]:
+        raise InputError(
+            f"{where}: variants has '{unused[0]}', but `method` does not name it, so it would have no effect. "
+            f"{did_you_mean(unused[0], methods)} Or add it to `method`."
+        )
+
+
+def _require_method(name: str, variant: Layer, where: str) -> None:
+    if "method" in variant:
+        raise InputError(f"{where}: variants.{name} cannot set `method`. To build on a preset, give `preset`.")
+    if "preset" not in variant and name not in preset_names():
+        raise InputError(
+            f"{where}: variants has '{name}', which is no preset and names none under `preset`. "
+            f"{did_you_mean(name, preset_names())}"
+        )
+
+
+def _layers(method: str, layers: Sequence[Layer], variants: Mapping[str, Layer], where: str) -> Layer:
+    """One method's settings: its preset, with the recipe for its target language, under these layers."""
+    preset = str(variants.get(method, {}).get("preset", method))
+    if preset not in preset_names():
+        raise InputError(f"{where}: unknown method '{preset}'. {did_you_mean(preset, [*preset_names(), *variants])}")
+    result = _read(PRESETS / f"{preset}.yaml", ())
+    target = flattened(reduce(merged, layers)).get("data.target")
+    for language, recipe in result.pop("by_target", {}).items():
+        with suppress(ValueError):  # a bad code is named when the job is validated
+            if canonical(str(target)).partition("-")[0] == language:
+                result = merged(result, recipe)
+    for layer in layers:
+        result = _above(result, layer)
+    result.pop("variants", None)
+    if "preset" in variants.get(method, {}):
+        del result["preset"]
+    return result
 
 
 def _above(below: dict[str, Any], above: dict[str, Any]) -> dict[str, Any]:

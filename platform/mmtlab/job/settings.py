@@ -101,51 +101,6 @@ class Vision(Section):
     """Images in one forward pass."""
 
 
-class Imagine(Section):
-    generator: ModelName = "sdxl"
-    """`sdxl`, `sd14`, `sd15`, `turbo`, `retrieval`, `folder`, or any diffusers text-to-image model."""
-    model: ModelName | None = None
-    """Replace the generator's weights."""
-    refiner: ModelName | None = None
-    """Replace the refiner's weights; `none` for no refiner."""
-    steps: Count | None = None
-    """Denoising steps; the default is the generator's."""
-    size: Annotated[int, Field(gt=0, multiple_of=8)] | None = None
-    """Image side in pixels; the default is the generator's."""
-    guidance: Weight | None = None
-    """Guidance scale; the default is the generator's."""
-    split: Annotated[float, Field(gt=0, lt=1)] = 0.5
-    """The share of the steps that the base model takes before the refiner."""
-    seed: int = 0
-    """Mixed with each prompt to give that prompt's seed."""
-    folder: JobPath | None = None
-    """For `folder`: images named `SPLIT/LINE.png` (or .jpg, ...), counting rows from 1."""
-    prompts: Literal["source", "translation"] | None = None
-    """Prompt with the source, or with a text-only model's translation (the default into English)."""
-    batch: Count = 2
-    """Images drawn at once."""
-    compile: bool = False
-    """Compile the UNets; it costs minutes at each start."""
-
-
-class Gate(Section):
-    kind: Literal["clip", "fixed"] = "clip"
-    """Weigh the two images by CLIP similarity, or equally. `gate: fixed` is short for this."""
-    gamma: Weight = 0.4
-    """γ in ImCo's equation 7."""
-    epsilon: float = 0.1
-    """ε in ImCo's equation 7."""
-    encoder: ModelName = CLIP
-    """The open_clip model that scores the gate."""
-    pooled: bool = False
-    """Score with the pooled image vector, not the mean over patches."""
-
-    @property
-    def image_kind(self) -> str:
-        """Which of the encoder's outputs scores an image."""
-        return "unit_pooled" if self.pooled else "unit_patches"
-
-
 class Train(Section):
     tokens_per_update: Count = 8192
     """Tokens in one update, padding included, whatever the number of workers."""
@@ -190,6 +145,63 @@ class Train(Section):
 
     def warmup_updates(self, total: int) -> float:
         return max(1.0, self.warmup * total if self.warmup < 1 else self.warmup)
+
+
+class Prompter(Section):
+    """The text-only model whose translations are the prompts. No other setting of the job but its data shapes it."""
+
+    subwords: Subwords = Subwords()
+    """Its subwords, with the keys of the top-level section."""
+    model: Model = Model()
+    """Its shape, likewise."""
+    train: Train = Train()
+    """Its recipe, likewise."""
+
+
+class Imagine(Section):
+    generator: ModelName = "sdxl"
+    """`sdxl`, `sd14`, `sd15`, `turbo`, `retrieval`, `folder`, or any diffusers text-to-image model."""
+    model: ModelName | None = None
+    """Replace the generator's weights."""
+    refiner: ModelName | None = None
+    """Replace the refiner's weights; `none` for no refiner."""
+    steps: Count | None = None
+    """Denoising steps; the default is the generator's."""
+    size: Annotated[int, Field(gt=0, multiple_of=8)] | None = None
+    """Image side in pixels; the default is the generator's."""
+    guidance: Weight | None = None
+    """Guidance scale; the default is the generator's."""
+    split: Annotated[float, Field(gt=0, lt=1)] = 0.5
+    """The share of the steps that the base model takes before the refiner."""
+    seed: int = 0
+    """Mixed with each prompt to give that prompt's seed."""
+    folder: JobPath | None = None
+    """For `folder`: images named `SPLIT/LINE.png` (or .jpg, ...), counting rows from 1."""
+    prompts: Literal["source", "translation"] | None = None
+    """Prompt with the source, or with a text-only model's translation (the default into English)."""
+    prompter: Prompter = Prompter()
+    batch: Count = 2
+    """Images drawn at once."""
+    compile: bool = False
+    """Compile the UNets; it costs minutes at each start."""
+
+
+class Gate(Section):
+    kind: Literal["clip", "fixed"] = "clip"
+    """Weigh the two images by CLIP similarity, or equally. `gate: fixed` is short for this."""
+    gamma: Weight = 0.4
+    """γ in ImCo's equation 7."""
+    epsilon: float = 0.1
+    """ε in ImCo's equation 7."""
+    encoder: ModelName = CLIP
+    """The open_clip model that scores the gate."""
+    pooled: bool = False
+    """Score with the pooled image vector, not the mean over patches."""
+
+    @property
+    def image_kind(self) -> str:
+        """Which of the encoder's outputs scores an image."""
+        return "unit_pooled" if self.pooled else "unit_patches"
 
 
 class Evaluate(Section):
@@ -275,6 +287,11 @@ class Job(Section):
         return self.multimodal and self.vision.images != "real"
 
     @property
+    def draws(self) -> bool:
+        """Whether a diffusion model makes the drawn images."""
+        return self.uses_drawn and self.imagine.generator not in ("retrieval", "folder")
+
+    @property
     def uses_gate(self) -> bool:
         """Whether CLIP weighs the images. With a `drawn` second pass they are never mixed."""
         return self.uses_real and self.uses_drawn and self.gate.kind == "clip" and self.loss.second_pass != "drawn"
@@ -286,7 +303,7 @@ class Job(Section):
 
     @property
     def translates_prompts(self) -> bool:
-        needs_english = self.uses_gate or self.imagine.generator not in ("retrieval", "folder")
+        needs_english = self.uses_gate or self.draws
         default = "translation" if self.data.target == "en" and needs_english else "source"
         return self.uses_drawn and (self.imagine.prompts or default) == "translation"
 

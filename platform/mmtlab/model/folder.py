@@ -11,8 +11,8 @@ from safetensors.torch import load_file, save_file
 
 from mmtlab.corpus.masking import Masker
 from mmtlab.corpus.subwords import Subwords, Vocabulary
-from mmtlab.errors import InputError
-from mmtlab.files import atomic, read_json, write_json
+from mmtlab.errors import InputError, ResourceError
+from mmtlab.files import read_json, write_json
 from mmtlab.job.fields import Section
 from mmtlab.job.load import validated
 from mmtlab.job.settings import Fusion, Gate, Imagine, Job, Model, Pretrained, Vision
@@ -99,28 +99,31 @@ def build_network(card: Card, vocabulary: Vocabulary, pretrained_weights: bool =
 
 
 def save_model(folder: Path, card: Card, vocabulary: Vocabulary, network: Network, prompter: Path | None) -> None:
-    """`prompter` is the model whose translations prompt this one's generator."""
+    """Fill a new folder. `prompter` is the model whose translations prompt this one's generator."""
     settings = card.model_dump(mode="json")
-    with atomic(folder) as partial:
-        vocabulary.save(partial)
-        weights = {name: tensor.to("cpu", copy=True).contiguous() for name, tensor in network.weights().items()}
-        save_file(weights, partial / "model.safetensors")
-        if card.pretrained:
-            settings["pretrained"] |= {"encoder": "./encoder", "decoder": "./decoder"}
-        copies: dict[str, str] = {}
-        for (section, key), name in CARRIED.items():
-            if settings[section] and Path(local := settings[section][key]).is_absolute():
-                if local not in copies:
-                    shutil.copytree(local, partial / name, ignore=shutil.ignore_patterns(".*"))
-                settings[section][key] = copies.setdefault(local, f"./{name}")
-        code, _, class_name = card.fusion.module.rpartition(":")
-        if Path(code).is_absolute():
-            shutil.copy(code, partial / "fusion.py")
-            settings["fusion"]["module"] = f"./fusion.py:{class_name}"
-        if prompter:
-            shutil.copytree(prompter, partial / "prompter")
-        write_json(partial / "model.json", settings)
-        shutil.copymode(partial / "model.json", partial / "model.safetensors")  # safetensors ignores the umask
+    folder.mkdir(parents=True)
+    vocabulary.save(folder)
+    weights = {name: tensor.to("cpu", copy=True).contiguous() for name, tensor in network.weights().items()}
+    try:
+        save_file(weights, folder / "model.safetensors")
+    except SafetensorError as error:
+        raise ResourceError(f"Cannot write the model: {error}. Make room and run the command again.") from None
+    if card.pretrained:
+        settings["pretrained"] |= {"encoder": "./encoder", "decoder": "./decoder"}
+    copies: dict[str, str] = {}
+    for (section, key), name in CARRIED.items():
+        if settings[section] and Path(local := settings[section][key]).is_absolute():
+            if local not in copies:
+                shutil.copytree(local, folder / name, ignore=shutil.ignore_patterns(".*"))
+            settings[section][key] = copies.setdefault(local, f"./{name}")
+    code, _, class_name = card.fusion.module.rpartition(":")
+    if Path(code).is_absolute():
+        shutil.copy(code, folder / "fusion.py")
+        settings["fusion"]["module"] = f"./fusion.py:{class_name}"
+    if prompter:
+        shutil.copytree(prompter, folder / "prompter")
+    write_json(folder / "model.json", settings)
+    shutil.copymode(folder / "model.json", folder / "model.safetensors")  # safetensors ignores the umask
 
 
 def read_card(folder: Path, trust_code: bool) -> Card:

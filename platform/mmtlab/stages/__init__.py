@@ -1,1 +1,1 @@
-"""The pipeline: Ray Data, Ray Train and Ray Tune around plain functions."""
+"""The stages: prepare, imagine, extract, train, decode and score. Each does only what is missing."""

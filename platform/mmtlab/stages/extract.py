@@ -1,106 +1,131 @@
 """The extract stage: fill the feature store with what is missing."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
 from typing import NamedTuple
 
 from mmtlab import progress
+from mmtlab.corpus.digests import content_key
+from mmtlab.engines.engine import Engine
+from mmtlab.engines.resources import Demand
+from mmtlab.engines.worker import Worker
 from mmtlab.job.settings import Vision
-from mmtlab.stages.engine import Engine
-from mmtlab.stages.run import Run, text_key
-from mmtlab.vision.store import FeatureStore
+from mmtlab.runs.run import Run, changed_since_planning, one_seed_each, require_unchanged
+from mmtlab.stages.imagine import drawn_images, prompts_of, text_key
+from mmtlab.vision.store import LABEL, FeatureStore
 from mmtlab.workspace import Workspace
 
-SHARD = 256
+SHARD = 256  # images or sentences
 TEXT = "text"
 
 
 class Shard(NamedTuple):
-    kinds: tuple[str, ...]
+    kinds: tuple[str, ...]  # the encoder's outputs to store
     keys: list[str]
     sources: list[str]  # image paths, or sentences
 
 
 @dataclass
-class Needs:
+class Extraction:
     """All that a job's runs want from one encoder, so that each image passes through it once."""
 
     workspace: Workspace
     encoder_id: str
     settings: Vision
+    local_digests: Mapping[str, str]
     wanted: dict[str, dict[str, str]] = field(default_factory=dict)  # kind -> key -> source
 
     def missing(self) -> list[Shard]:
-        kinds: dict[tuple[str, str], list[str]] = {}
+        lacking = defaultdict(list)  # (key, source) -> kinds
         for kind, sources in self.wanted.items():
             for key in FeatureStore(self.workspace, self.encoder_id, kind).missing(sources):
-                kinds.setdefault((key, sources[key]), []).append(kind)
-        alike: dict[tuple[str, ...], list[tuple[str, str]]] = {}
-        for item, lacking in kinds.items():
-            alike.setdefault(tuple(lacking), []).append(item)
-        parts = (
-            (lacking, items[at : at + SHARD]) for lacking, items in alike.items() for at in range(0, len(items), SHARD)
-        )
-        return [Shard(lacking, [key for key, _ in part], [source for _, source in part]) for lacking, part in parts]
+                lacking[key, sources[key]].append(kind)
+        alike = defaultdict(list)  # kinds -> (key, source)
+        for item, kinds in lacking.items():
+            alike[tuple(kinds)].append(item)
+        shards = []
+        for shared_kinds, items in alike.items():
+            for start in range(0, len(items), SHARD):
+                keys, paths = zip(*items[start : start + SHARD], strict=True)
+                shards.append(Shard(shared_kinds, list(keys), list(paths)))
+        return shards
 
 
-class Extractor:
-    def __init__(self, settings: Vision, workspace: Workspace, encoder_id: str) -> None:
-        from mmtlab.model.batch import default_device
+def extractions(runs: Sequence[Run]) -> list[Extraction]:
+    by_encoder: dict[str, Extraction] = {}
+
+    def want(run: Run, name: str, store: FeatureStore, sources: Mapping[str, str]) -> None:
+        settings = run.job.vision.model_copy(update={"encoder": name})
+        digests = {name: run.local_digests[name]} if name in run.local_digests else {}
+        extraction = by_encoder.setdefault(store.encoder, Extraction(run.workspace, store.encoder, settings, digests))
+        extraction.wanted.setdefault(store.kind, {}).update(sources)
+
+    for run in one_seed_each(runs):
+        if not run.encoder_id:
+            continue
+        job, images = run.job, dict[str, str]()
+        for image_set in filter(None, (run.real, drawn_images(run))):
+            images |= image_set.paths
+        want(run, job.vision.encoder, run.features, images)
+        if job.uses_gate:
+            prompts = {text_key(prompt): prompt for split in run.corpus.splits for prompt in prompts_of(run, split)}
+            want(run, job.gate.encoder, run.gate_vectors(job.gate.image_kind), images)
+            want(run, job.gate.encoder, run.gate_vectors(TEXT), prompts)
+    return list(by_encoder.values())
+
+
+def extract(runs: Sequence[Run], engine: Engine, demand: Demand) -> int:
+    """Returns the number of images and sentences that were encoded."""
+    count = 0
+    for extraction in extractions(runs):
+        workspace = extraction.workspace
+        with workspace.holding(f"extract-{extraction.encoder_id}", f"the features of {extraction.settings.encoder}"):
+            shards = extraction.missing()
+            if not shards:
+                continue
+            label = workspace.root / "features" / extraction.encoder_id / LABEL
+            workspace.write_json(label, {"model": extraction.settings.encoder})
+            actor = partial(
+                ExtractionActor, extraction.settings, workspace, extraction.encoder_id, extraction.local_digests
+            )
+            with progress.bar("extract", sum(len(shard.keys) for shard in shards), "items") as bar:
+                for done in engine.pool("extract", actor, shards, demand):
+                    bar.update(done)
+                    count += done
+    return count
+
+
+class ExtractionActor:
+    """Holds an encoder on its worker's device, and stores shards."""
+
+    def __init__(
+        self, settings: Vision, workspace: Workspace, encoder_id: str, planned: Mapping[str, str], worker: Worker
+    ) -> None:
         from mmtlab.model.kernels import keep_freed_memory
         from mmtlab.vision.encoders import load_encoder
 
         keep_freed_memory()
-        self.encoder = load_encoder(settings.encoder, default_device(), settings.random_weights)
-        self.batch, self.workspace, self.encoder_id = settings.batch, workspace, encoder_id
+        self.encoder = load_encoder(settings.encoder, worker.device, settings.random_weights)
+        self.batch = settings.batch
+        self.workspace = workspace
+        self.encoder_id = encoder_id
+        require_unchanged(workspace, planned)
 
     def __call__(self, shard: Shard) -> int:
         if shard.kinds == (TEXT,):
             outputs = {TEXT: self.encoder.texts(shard.sources)}
         else:
-            files = [self.workspace.root / path for path in shard.sources]
-            for file in files:
-                if not file.exists() and file.is_relative_to(self.workspace.root):
-                    self.workspace.pull(file)
-            outputs = self.encoder.images(files, self.batch)
+            outputs = self.encoder.images([self._file(path) for path in shard.sources], self.batch)
+            for key, path in zip(shard.keys, shard.sources, strict=True):
+                if Path(path).is_absolute() and content_key(path) != key:
+                    raise changed_since_planning(path)
         for kind in shard.kinds:
             FeatureStore(self.workspace, self.encoder_id, kind).put(shard.keys, outputs[kind])
         return len(shard.keys)
 
-
-def needs_of(runs: Sequence[Run]) -> list[Needs]:
-    needs: dict[str, Needs] = {}
-
-    def want(run: Run, role: str, name: str, kind: str, sources: dict[str, str]) -> None:
-        settings = run.job.vision.model_copy(update={"encoder": name})
-        entry = needs.setdefault(run.ids[role], Needs(run.workspace, run.ids[role], settings))
-        entry.wanted.setdefault(kind, {}).update(sources)
-
-    for run in (run for run in runs if "encoder" in run.ids):
-        job = run.job
-        images = {
-            key: run.paths[key] for by_split in (run.real, run.drawn) for keys in by_split.values() for key in keys
-        }
-        want(run, "encoder", job.vision.encoder, run.feature_kind, images)
-        if job.uses_gate:
-            want(run, "gate", job.gate.encoder, job.gate.image_kind, images)
-            want(
-                run,
-                "gate",
-                job.gate.encoder,
-                TEXT,
-                {text_key(p): p for prompts in run.prompts.values() for p in prompts},
-            )
-    return list(needs.values())
-
-
-def extract(runs: Sequence[Run], engine: Engine) -> dict[str, int]:
-    count = 0
-    for needs in needs_of(runs):
-        with needs.workspace.lock(f"extract-{needs.encoder_id}"):
-            if shards := needs.missing():
-                with progress.bar("extract", sum(len(shard.keys) for shard in shards), "items") as bar:
-                    for done in engine.pool(Extractor, (needs.settings, needs.workspace, needs.encoder_id), shards):
-                        bar.update(done)
-                        count += done
-    return {"items_extracted": count}
+    def _file(self, path: str) -> Path:
+        """A user's image lies where it is, and a drawn one in the workspace."""
+        return Path(path) if Path(path).is_absolute() else self.workspace.fetch(self.workspace.root / path)

@@ -3,8 +3,8 @@
 from importlib.metadata import requires
 from pathlib import Path
 
-from mmtlab import __version__
 from mmtlab.tracking.store import Store
+from mmtlab.version import __version__
 
 
 def register(folder: Path, name: str, store: Store, trust_code: bool) -> str:

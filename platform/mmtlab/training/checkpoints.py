@@ -10,8 +10,9 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor
 
-from mmtlab.errors import InputError, RunError
-from mmtlab.files import FORMAT, atomic
+from mmtlab.errors import InputError, ResourceError, RunError
+from mmtlab.files import FORMAT
+from mmtlab.progress import say
 from mmtlab.training.step import Step
 from mmtlab.workspace import Workspace
 
@@ -32,21 +33,31 @@ class Checkpoints:
     """Files are written by a thread, in order. An old file goes only after a newer checkpoint is whole."""
 
     def __init__(self, workspace: Workspace, folder: Path, step: Step) -> None:
-        self.workspace, self.folder, self.step = workspace, folder, step
-        self.writer, self.writing = ThreadPoolExecutor(1), list[Future[None]]()
+        self.workspace = workspace
+        self.folder = folder
+        self.step = step
+        self.writer = ThreadPoolExecutor(1)
+        self.writing: list[Future[None]] = []
 
     def restore(self) -> Progress:
+        """Go on from the newest checkpoint that is whole and has its snapshots, or else from the start."""
         saved = [file for file in self.workspace.files(self.folder) if file.name.startswith("update-")]
-        if not saved:
-            return Progress()
-        progress = Progress(**json.loads(self._read(saved[-1], self.step.state)["progress"]))
-        self.step.count.fill_(progress.update)
-        return progress
+        for file in reversed(saved):
+            if not self.workspace.is_whole(file):
+                continue
+            progress = Progress(**json.loads(self._read(file, {})["progress"]))
+            if all(map(self.workspace.is_whole, self._snapshots(progress))):
+                self._read(file, self.step.state)
+                self.step.count.fill_(progress.update)
+                return progress
+        if saved:
+            say(f"The checkpoint in {self.workspace.url(self.folder)} is damaged, so training starts again.")
+        return Progress()
 
     def save(self, progress: Progress) -> None:
         file = self._path("update", progress.update)
         self._write(file, self.step.state, {"progress": json.dumps(asdict(progress))})
-        keep = {file, *(self._path("snapshot", update) for update in (*progress.recent, progress.best_update))}
+        keep = {file, *self._snapshots(progress)}
         self.writing.append(self.writer.submit(self._remove_all_but, keep, self.writing[-1]))
 
     def snapshot(self, update: int) -> None:
@@ -63,8 +74,7 @@ class Checkpoints:
     def clear(self) -> None:
         """Free the disk, once the model is saved."""
         self.wait()
-        self._remove_all_but(set())
-        self.folder.rmdir()
+        self.workspace.remove(self.folder)
 
     def wait(self, pending: int = 0) -> None:
         """Block until at most `pending` writes are left, and raise the error of any that failed."""
@@ -74,6 +84,10 @@ class Checkpoints:
     def _path(self, kind: str, update: int) -> Path:
         return self.folder / f"{kind}-{update:09d}.safetensors"
 
+    def _snapshots(self, progress: Progress) -> list[Path]:
+        """Those that the final model may be made from."""
+        return [self._path("snapshot", update) for update in {*progress.recent, progress.best_update} - {0}]
+
     def _write(self, file: Path, vectors: dict[str, Tensor], metadata: dict[str, str]) -> None:
         def write(earlier: list[Future[None]]) -> None:
             for future in earlier:
@@ -82,24 +96,22 @@ class Checkpoints:
                 f"{part}/{name}": view for part, copy in copies.items() for name, view in self.step.named(copy).items()
             }
             try:
-                with atomic(file) as partial:
+                with self.workspace.writing(file) as partial:
                     save_file(named, partial, {"format": str(FORMAT), **metadata})
             except (OSError, SafetensorError) as error:
-                raise RunError(
+                raise ResourceError(
                     f"Cannot write {file}: {error}. The last checkpoint is whole; make room and run the command again."
                 ) from None
             finally:
                 copies.clear()
-            self.workspace.push(file)
 
         self.wait(pending=2)
         copies = {part: vector.to("cpu", copy=True) for part, vector in vectors.items()}
         self.writing.append(self.writer.submit(write, list(self.writing)))
 
     def _read(self, file: Path, vectors: dict[str, Tensor]) -> dict[str, str]:
-        self.workspace.pull(file)
         try:
-            with safe_open(file, "pt") as stored:
+            with safe_open(self.workspace.fetch(file), "pt") as stored:
                 if int(stored.metadata()["format"]) > FORMAT:
                     raise InputError(f"{file} was written by a newer mmtlab. Upgrade mmtlab to open it.")
                 for part, vector in vectors.items():
@@ -109,8 +121,7 @@ class Checkpoints:
         except (OSError, SafetensorError) as error:
             raise RunError(f"Cannot read {file}: {error}. Delete {self.folder} to train from the start.") from None
 
-    def _remove_all_but(self, keep: set[Path], checkpoint: Future[None] | None = None) -> None:
-        if checkpoint:
-            checkpoint.result()
+    def _remove_all_but(self, keep: set[Path], checkpoint: Future[None]) -> None:
+        checkpoint.result()
         for file in {*self.workspace.files(self.folder), *self.folder.iterdir()} - keep:
             self.workspace.remove(file)

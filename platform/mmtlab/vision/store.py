@@ -7,13 +7,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from mmtlab.files import atomic, fingerprint, read_json, write_json
+from mmtlab.files import fingerprint, json_if_whole
 from mmtlab.workspace import Workspace
 
 if TYPE_CHECKING:
     from torch import Tensor
 
     from mmtlab.vision.table import FeatureTable
+
+LABEL = "store.json"  # in the folder of an encoder or a generator: its name, for people
 
 
 @dataclass(frozen=True)
@@ -36,11 +38,9 @@ class FeatureStore:
         from safetensors.torch import save
 
         shard = self.folder / f"{fingerprint(list(keys))}.safetensors"
-        with atomic(shard) as partial:
+        with self.workspace.writing(shard) as partial:
             partial.write_bytes(save({"features": features.half().contiguous()}))
-        self.workspace.push(shard)
-        write_json(shard.with_suffix(".json"), {"keys": list(keys)}, indent=None)
-        self.workspace.push(shard.with_suffix(".json"))
+        self.workspace.write_json(shard.with_suffix(".json"), {"keys": list(keys)}, indent=None)
 
     def table(self, keys: Sequence[str]) -> FeatureTable:
         """The features of these keys, in this order. Nothing is read until it is used."""
@@ -49,16 +49,15 @@ class FeatureStore:
         from mmtlab.vision.table import FeatureTable
 
         index = self._index()
-        self.workspace.pull(self.folder)
         numbers: dict[Path, int] = {}
         places = [(numbers.setdefault(index[key][0], len(numbers)), index[key][1]) for key in keys]
-        return FeatureTable([load_file(shard)["features"] for shard in numbers], places)
+        return FeatureTable([load_file(self.workspace.fetch(shard))["features"] for shard in numbers], places)
 
     def _index(self) -> dict[str, tuple[Path, int]]:
-        self.workspace.pull(self.folder, "*.json")
+        """Each key's shard and row. A damaged shard or listing counts as missing, so it is made again."""
         index = {}
-        for listing in sorted(self.folder.glob("[!.]*.json")):
-            shard = listing.with_suffix(".safetensors")
-            if self.workspace.remote or shard.exists():
-                index.update({key: (shard, row) for row, key in enumerate(read_json(listing)["keys"])})
+        for file in sorted(self.workspace.fetch(self.folder, "*.json").glob("[!.]*.json")):
+            shard, listing = file.with_suffix(".safetensors"), json_if_whole(file)
+            if listing and self.workspace.is_whole(shard):
+                index.update({key: (shard, row) for row, key in enumerate(listing["keys"])})
         return index

@@ -1,0 +1,1 @@
+"""Comparisons, significance, tables, plots and HTML."""

@@ -1,0 +1,1 @@
+"""The plan, a run's identity, its folder and its typed results."""

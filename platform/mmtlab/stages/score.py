@@ -1,0 +1,111 @@
+"""The score stage: score a run's translations on the driver, and write them into its folder."""
+
+import time
+from collections.abc import Mapping
+from dataclasses import asdict
+from statistics import fmean
+
+from mmtlab.corpus.rows import Row
+from mmtlab.evaluation.distribution import Distribution
+from mmtlab.evaluation.metrics import Scorer
+from mmtlab.evaluation.words import WordCheck
+from mmtlab.job.settings import Job
+from mmtlab.runs.events import Decoded
+from mmtlab.runs.results import Results, Scores, Scoring, Search, Training, Translations
+from mmtlab.runs.run import Run
+from mmtlab.stages.imagine import drawn_images
+
+
+def scorer_of(job: Job) -> Scorer:
+    return Scorer(job.data.target, job.data.tokenized, job.evaluate.tokenizer)
+
+
+def score(run: Run, decoded: Mapping[str, Decoded]) -> Results:
+    job, log = run.job, run.folder.training()
+    assert log
+    scorer = scorer_of(job)
+    words = WordCheck(run.corpus.splits["train"], job.evaluate.words)
+    drawn = drawn_images(run)
+    scores, probes, translations = {}, {}, {}
+    for split, written in decoded.items():
+        rows = run.corpus.splits[split]
+        sources = [row.source for row in rows]
+        references = [row.target for row in rows]
+        scores[split] = Scores(
+            **scorer(written.hypotheses, references, job.evaluate.metrics, sources),
+            **words(rows, written.hypotheses),
+            contrastive_accuracy=written.contrastive,
+            rows=len(rows),
+            of_rows=run.corpus.lines[split],
+            sources_cut=written.sources_cut,
+        )
+        probes[split] = _probe_scores(scorer, words, rows, written)
+        translations[split] = Translations(
+            ids=[row.line for row in rows],
+            sources=sources,
+            references=references,
+            hypotheses=written.hypotheses,
+            probes=written.probes,
+            attention=written.attention,
+            real_images=run.real.paths_of(split) if run.real else None,
+            drawn_images=drawn.paths_of(split) if drawn else None,
+        )
+    results = Results(
+        method=job.method,
+        seed=job.seed,
+        scores=scores,
+        probes=probes,
+        notes=_notes(run, log, decoded["valid"].diagnostics),
+        training=log.summary,
+        diagnostics={split: written.diagnostics for split, written in decoded.items()},
+        settings=run.settings,
+        settings_id=run.settings_id,
+        controls=dict(run.controls),
+        search=Search(beam=job.evaluate.beam, length_penalty=job.evaluate.length_penalty),
+        scorer=Scoring(**asdict(scorer)),
+        protocol=_protocol(run),
+        evaluation=run.evaluation_id,
+        created=time.time(),
+    )
+    run.evaluation.write(results, translations, job.data.target)
+    return results
+
+
+def _probe_scores(scorer: Scorer, words: WordCheck, rows: list[Row], written: Decoded) -> dict[str, dict[str, float]]:
+    """Each probe's means over its permutations."""
+    references, means = [row.target for row in rows], {}
+    for probe, permutations in written.probes.items():
+        each = [{"bleu": scorer(lines, references)["bleu"], **words(rows, lines)} for lines in permutations]
+        means[probe] = {metric: fmean(one[metric] for one in each) for metric in each[0]}
+        if probe in written.probes_contrastive:
+            means[probe]["contrastive_accuracy"] = fmean(written.probes_contrastive[probe])
+    return means
+
+
+def _notes(run: Run, training: Training, diagnostics: Mapping[str, Distribution]) -> list[str]:
+    notes, corpus, method = [], run.corpus, run.job.method
+    if dropped := [split for split, reasons in corpus.left_out.items() if "no image" in reasons]:
+        kept = ", ".join(f"{split} {len(corpus.splits.get(split, []))} of {corpus.lines[split]}" for split in dropped)
+        notes.append(f"Only rows with an image were kept ({kept}), so scores are not comparable with published ones.")
+    if run.masker.words or run.masker.keep_first:
+        notes.append("The source was masked.")
+    if run.job.multimodal and run.job.vision.random_weights:
+        notes.append(f"The image encoder of {method} has random weights.")
+    unrelated, gate = diagnostics.get("cosine_unrelated_after_ot"), diagnostics.get("fusion_gate")
+    if run.job.loss.ot and unrelated and unrelated.mean > 0.95:
+        notes.append(f"OT has collapsed {method}'s projection: unrelated images have cosine {unrelated.mean:.2f}.")
+    if gate and gate.p95 < 0.01:
+        notes.append(f"The learnt gate of {method} has closed, so almost nothing of the image passes.")
+    unfit = sum(count for reason, count in corpus.left_out.get("train", {}).items() if reason != "no image")
+    unfit += len(corpus.splits["train"]) - training.rows
+    if unfit:
+        notes.append(f"{unfit} empty or over-long training pair(s) were left out.")
+    return notes
+
+
+def _protocol(run: Run) -> str | None:
+    """The corpus and languages, if the data and the scoring are those of the published tables."""
+    job, data = run.job, run.job.data
+    changed = data.train or run.masker.words or run.masker.keep_first or job.pretrained or not data.tokenized
+    partial = any("no image" in reasons for reasons in run.corpus.left_out.values())
+    return None if changed or partial else f"{data.corpus} {data.source}-{data.target}"

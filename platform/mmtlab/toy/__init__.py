@@ -1,0 +1,1 @@
+"""The demo's corpus and its tiny CLIP."""
