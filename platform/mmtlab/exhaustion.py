@@ -21,4 +21,5 @@ def exhaustion(error: BaseException) -> ResourceError | None:
         return ResourceError(f"The GPU ran out of memory. {SMALLER_BATCHES}")
     if any(sign in text for sign in NO_DISK):
         return ResourceError(f"{text}. What was finished is kept; make room and run the command again.")
-    return None
+    cause = error.__cause__ or error.__context__
+    return exhaustion(cause) if cause else None

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from mmtlab.errors import InputError, redact
+from mmtlab.errors import InputError, ResourceError, redact
+from mmtlab.exhaustion import exhaustion
 
 
 def is_open_clip(name: str) -> bool:
@@ -15,13 +16,16 @@ def is_open_clip(name: str) -> bool:
 @contextmanager
 def finding_weights(name: str) -> Iterator[None]:
     """Load quietly, and turn a library's failure to find or read a model into one message."""
+    from safetensors import SafetensorError
     from transformers.utils import logging as transformers_logging
 
     transformers_logging.disable_progress_bar()
     logging.disable(logging.WARNING)
     try:
         yield
-    except (OSError, ValueError, RuntimeError, KeyError, AssertionError) as error:
+    except (OSError, ValueError, RuntimeError, KeyError, AssertionError, MemoryError, SafetensorError) as error:
+        if exhausted := exhaustion(error):
+            raise ResourceError(f"Cannot load the model '{name}'. {exhausted}") from None
         cause = redact(error).strip().split("\n")[0][:300]
         raise InputError(
             f"Cannot load the model '{name}': {cause}\nCheck the name and your access, or name a folder that holds it."

@@ -1,6 +1,7 @@
 """Text to image with diffusers."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -12,6 +13,14 @@ from mmtlab.hub import finding_weights
 from mmtlab.vision.recipes import Recipe
 
 
+def _variant_in(model: str) -> str | None:
+    """fp16, for a folder with a part that has only such files, as a download of SDXL's smaller files leaves it."""
+    weights = [file for pattern in ("*/*.safetensors", "*/*.bin") for file in Path(model).glob(pattern)]
+    half = {file.parent for file in weights if ".fp16" in file.name}
+    plain = {file.parent for file in weights if file.name.count(".") == 1}
+    return "fp16" if half - plain else None
+
+
 class Painter:
     """A base model and an optional refiner, both resident on the device."""
 
@@ -21,16 +30,22 @@ class Painter:
 
         logging.disable_progress_bar()
         self.recipe = recipe
-        options = {"dtype": torch.float16 if device.type == "cuda" else torch.float32, "variant": recipe.variant}
+        dtype = torch.float16 if device.type == "cuda" else torch.float32
         with finding_weights(recipe.model):
             # A watermark would reach the features, and the safety checker swaps in black images.
             plain = {"add_watermarker": False, "safety_checker": None, "requires_safety_checker": False}
-            self.base = DiffusionPipeline.from_pretrained(recipe.model, trust_remote_code=False, **plain, **options)
+            variant = recipe.variant or _variant_in(recipe.model)
+            self.base = DiffusionPipeline.from_pretrained(
+                recipe.model, trust_remote_code=False, dtype=dtype, variant=variant, **plain
+            )
         self.refiner: Any = None
         if recipe.refiner:
             with finding_weights(recipe.refiner):
                 shared = {"vae": self.base.vae, "text_encoder_2": self.base.text_encoder_2, "add_watermarker": False}
-                self.refiner = StableDiffusionXLImg2ImgPipeline.from_pretrained(recipe.refiner, **shared, **options)
+                variant = recipe.variant or _variant_in(recipe.refiner)
+                self.refiner = StableDiffusionXLImg2ImgPipeline.from_pretrained(
+                    recipe.refiner, dtype=dtype, variant=variant, **shared
+                )
         for pipeline in filter(None, (self.base, self.refiner)):
             pipeline.to(device).set_progress_bar_config(disable=True)
             pipeline.vae.enable_slicing()
