@@ -41,15 +41,30 @@ available_node_types:
 file_mounts:
   ~/.ray/auth_token: ~/.ray/auth_token
   ~/mmtlab/pyproject.toml: ./pyproject.toml
+  ~/mmtlab/README.md: ./README.md
+  ~/mmtlab/constraints.txt: ./constraints.txt
   ~/mmtlab/platform: ./platform
 
+# The head copies this to each new worker. A node whose Ray differs from the head's cannot join.
+cluster_synced_files: [~/head-versions.txt]
+
 setup_commands:
-  - sudo apt-get update -q && sudo apt-get install -qy nfs-common python3-venv
+  # Triton builds its GPU kernels with gcc and Python.h.
+  - sudo apt-get update -q && sudo apt-get -o DPkg::Lock::Timeout=600 install -qy nfs-common python3-venv python3-dev build-essential
   - sudo mkdir -p /mnt/shared
   - mountpoint -q /mnt/shared || sudo mount -t nfs4 fs-CHANGE_ME.efs.us-west-2.amazonaws.com:/ /mnt/shared
   - sudo chown ubuntu /mnt/shared && mkdir -p /mnt/shared/data && ln -sfn /mnt/shared/data ~/data
-  - python3 -m venv ~/venv && ~/venv/bin/pip install -q ~/mmtlab boto3
+  - python3 -m venv ~/venv
   - grep -q venv/bin ~/.bashrc || echo 'export PATH=~/venv/bin:$PATH RAY_AUTH_MODE=token HF_HOME=/mnt/shared/huggingface' >> ~/.bashrc
+
+head_setup_commands:
+  - ~/venv/bin/pip install -q -c ~/mmtlab/constraints.txt ~/mmtlab boto3
+  - ~/venv/bin/pip freeze --all --exclude mmtlab > ~/head-versions.txt
+  - &wordnet ~/venv/bin/python -m nltk.downloader --exit-on-error wordnet omw-1.4
+
+worker_setup_commands:
+  - ~/venv/bin/pip install -q --no-deps -r ~/head-versions.txt ~/mmtlab
+  - *wordnet
 
 head_start_ray_commands:
   - ray stop
