@@ -24,8 +24,8 @@ from helpers import (
     wait_for,
     with_clip,
 )
+from mmtlab.engines.ray_start import LOCAL
 from mmtlab.files import write_text
-from mmtlab.stages.ray_start import LOCAL
 
 pytestmark = pytest.mark.timeout(900)
 

@@ -98,6 +98,7 @@ def test_ray_with_one_worker_a_task(tmp_path):
 
     with RayEngine(None, Workspace.at(tmp_path / "workspace")) as engine:
         check_the_failure_policy(engine, tmp_path)
+        check_the_pool(engine)  # before tasks that need every core, which a failed pool must give back
         cores = engine.admit([], []).cpus
         processes, _ = outcomes_of(engine, [lambda worker: os.getpid()] * 4 * cores)
         assert len(set(processes)) < len(processes)
@@ -106,7 +107,22 @@ def test_ray_with_one_worker_a_task(tmp_path):
         (once, always), _ = outcomes_of(engine, [dies(1), dies(9)])
         assert once == "survived"
         assert type(always) is RunError and (tmp_path / "lives-9").read_text() == "xxxx"
-        check_the_pool(engine)
+
+        began = time.monotonic()
+        with RayEngine(None, engine.workspace) as joined:  # to this one, the running Ray is a static cluster
+            assert not joined.local and joined.admit([Demand()], [str(tmp_path)]).cpus == cores
+            with pytest.raises(InputError, match=f"at most {cores} core"):
+                joined.admit([Demand(gpus=0, cpus=cores + 1)], [])
+        assert time.monotonic() - began < 10
+
+
+def test_a_ray_that_would_leave_loopback_is_not_started(tmp_path, monkeypatch):
+    import ray
+
+    monkeypatch.setattr(ray.util, "get_node_ip_address", lambda: "192.0.2.1")  # a Ray that ignores the setting
+    with pytest.raises(RunError, match="not on loopback"), RayEngine(None, Workspace.at(tmp_path)) as engine:
+        engine.start()
+    assert not ray.is_initialized()
 
 
 def test_ray_starts_a_group_again_after_a_death_but_not_after_an_exception(tmp_path):

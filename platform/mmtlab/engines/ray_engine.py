@@ -1,10 +1,13 @@
 """The engine that spreads work over Ray. Ray is imported and started only when there is work for it."""
 
+from __future__ import annotations
+
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from mmtlab.engines.engine import ANY_DEVICE, Engine, OnEvent, Task
 from mmtlab.engines.ray_start import cluster_address, ray_session
@@ -12,6 +15,11 @@ from mmtlab.engines.resources import Capacity, Demand, Slot
 from mmtlab.engines.worker import Failure, Item, Result, T, Worker, not_shared
 from mmtlab.files import write_text
 from mmtlab.workspace import Workspace
+
+if TYPE_CHECKING:
+    from mmtlab.engines.ray_cluster import Cluster
+
+JOB = "cluster"  # the label of a wait that is for the whole job
 
 
 class RayEngine(Engine):
@@ -22,26 +30,44 @@ class RayEngine(Engine):
         self.local = self.address is None
         self.workspace = workspace
         self._session = ExitStack()
-        self._scratch: Path | None = None
+        self._cluster: Cluster | None = None
+        self._scratch = Path()
+        self._shared: dict[str, str] = {}  # each path that every node must see, and what to call it
+        self._checked_nodes: set[str] = set()
 
     def __exit__(self, *error: Any) -> None:
-        self._scratch = None
+        self._cluster = None
+        self._shared.clear()
         self._session.__exit__(*error)
 
     def start(self) -> None:
-        if self._scratch is None:
-            self._scratch = self._session.enter_context(ray_session(self.address, self.workspace))
+        self._started()
 
     def admit(self, demands: Sequence[Demand], paths: Sequence[str]) -> Capacity:
-        capacity = self._capacity()
-        for demand in demands:
-            capacity.slot(demand)
-        if not self.local:
-            self._require_shared(paths)
-        return capacity
+        """Under an autoscaler that publishes no node types, this waits for the first nodes, to see what they are."""
+        for demand in dict.fromkeys(demands):
+            self._capacity_for(JOB, demand).slot(demand)
+        if self.local:
+            return self._capacity_for(JOB, ANY_DEVICE)
+        if not (self.workspace.remote or self._shared):
+            marker = self.workspace.root / "locks" / f"shared-{uuid.uuid4().hex}"
+            write_text(marker, "")
+            self._session.callback(marker.unlink, missing_ok=True)
+            self._shared[str(marker)] = f"the workspace {self.workspace.root}"
+        self._shared |= {path: path for path in paths}
+        self._checked_nodes.clear()
+        self._check_new_nodes()
+        return self._started().capacity()
 
     def slot(self, demand: Demand) -> Slot:
-        return self._capacity().slot(demand)
+        """On a cluster, this waits until the nodes for one are up. `at_once` counts those that may follow."""
+        slot = self._capacity_for(JOB, demand).slot(demand)
+        if self.local:
+            return slot
+        cluster = self._started()
+        if not cluster.is_up(slot):
+            self._wait_for(JOB, slot)
+        return replace(slot, at_once=cluster.at_once(slot))
 
     def storage(self) -> dict[str, Any]:
         """RunConfig arguments for Ray's own bookkeeping, which every node must reach. Resuming does not use it."""
@@ -68,45 +94,51 @@ class RayEngine(Engine):
     ) -> Iterator[Result]:
         if not items:
             return
-        self.start()
+        cluster = self._started()
         from mmtlab.engines.ray_pool import map_items
 
-        yield from map_items(build, items, self._capacity().actor_slot(demand), self.workspace)
+        slot = cluster.capacity_for(label, demand).actor_slot(demand)
+        self._wait_for(label, slot)
+        with cluster.watching(label, slot):
+            yield from map_items(build, items, slot, cluster.most_actors(slot, len(items)), self.workspace)
 
     def execute(self, tasks: Sequence[Task[T]], on_event: OnEvent) -> Iterator[tuple[int, T | Failure]]:
         if not tasks:
             return
-        self.start()
+        cluster = self._started()
         from mmtlab.engines.ray_tasks import one_worker, run_all
         from mmtlab.engines.ray_train import worker_group
 
-        capacity = self._capacity()
         launches = []
         for task in tasks:
-            slot = capacity.slot(task.demand, side_by_side=len(tasks))
+            slot = cluster.capacity_for(task.label, task.demand).slot(task.demand, side_by_side=len(tasks))
             if slot.workers == 1:
                 launches.append(one_worker(task.work, slot, self.workspace))
             else:
                 launches.append(worker_group(task.work, slot, self.workspace, self.storage(), self.local))
-        yield from run_all(launches, on_event)
+        self._wait_for(tasks[0].label, launches[0].slot)
+        with cluster.watching(JOB, launches[0].slot):
+            yield from run_all(launches, on_event, cluster.at_once)
 
-    def _capacity(self) -> Capacity:
-        if self.local and self._scratch is None:
+    def _started(self) -> Cluster:
+        if self._cluster is None:
+            self._scratch = self._session.enter_context(ray_session(self.address, self.workspace))
+            from mmtlab.engines.ray_cluster import Cluster, joined_cluster
+
+            self._cluster = Cluster() if self.local else joined_cluster()
+        return self._cluster
+
+    def _capacity_for(self, label: str, demand: Demand) -> Capacity:
+        if self.local and self._cluster is None:
             return Capacity.of_this_machine()
-        self.start()
-        from mmtlab.engines.ray_cluster import capacity
+        return self._started().capacity_for(label, demand)
 
-        return capacity()
+    def _wait_for(self, label: str, slot: Slot) -> None:
+        if not self.local:
+            self._started().wait_for(label, slot)
+            self._check_new_nodes()
 
-    def _require_shared(self, paths: Sequence[str]) -> None:
-        from mmtlab.engines.ray_cluster import first_unseen
-
-        marker = self.workspace.root / "locks" / f"shared-{uuid.uuid4().hex}"
-        wanted = list(dict.fromkeys(paths))
-        if not self.workspace.remote:
-            write_text(marker, "")
-            self._session.callback(marker.unlink, missing_ok=True)
-            wanted.insert(0, str(marker))
-        if unseen := first_unseen(wanted):
+    def _check_new_nodes(self) -> None:
+        if self._shared and (unseen := self._started().first_unseen(list(self._shared), self._checked_nodes)):
             path, node = unseen
-            raise not_shared(f"the workspace {self.workspace.root}" if path == str(marker) else path, node)
+            raise not_shared(self._shared[path], node)

@@ -15,7 +15,11 @@ from mmtlab.workspace import Workspace
 
 
 def map_items(
-    build: Callable[[Worker], Callable[[Item], Result]], items: Sequence[Item], slot: Slot, workspace: Workspace
+    build: Callable[[Worker], Callable[[Item], Result]],
+    items: Sequence[Item],
+    slot: Slot,
+    most_actors: int,
+    workspace: Workspace,
 ) -> Iterator[Result]:
     """Items and outcomes travel pickled, so that Arrow does not reshape them."""
     context = ray.data.DataContext.get_current()
@@ -26,7 +30,7 @@ def map_items(
         _Actor,
         fn_constructor_args=(cloudpickle.dumps(build), slot, workspace),
         batch_size=1,
-        compute=ray.data.ActorPoolStrategy(min_size=1, max_size=min(slot.at_once, len(items))),
+        compute=ray.data.ActorPoolStrategy(min_size=1, max_size=most_actors),
         num_cpus=slot.cpus,
         num_gpus=slot.gpus,
     )

@@ -10,11 +10,13 @@ import tempfile
 import threading
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, redirect_stderr
+from contextlib import contextmanager, redirect_stderr, suppress
+from importlib import import_module
+from ipaddress import ip_address
 from pathlib import Path
 
 from mmtlab.cores import usable_cores
-from mmtlab.errors import InputError, redact
+from mmtlab.errors import InputError, RunError, redact
 from mmtlab.workspace import Workspace
 
 LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
@@ -26,6 +28,7 @@ QUIET = {
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
     "TUNE_DISABLE_SIGINT_HANDLER": "1",
     "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",
+    "TUNE_MAX_PENDING_TRIALS_PG": "256",  # with Tune's one, an autoscaler would add one node at a time
 }
 LOCAL = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "GLOO_SOCKET_IFNAME": LOOPBACK, "NCCL_SOCKET_IFNAME": LOOPBACK}
 
@@ -38,7 +41,10 @@ def _environment(values: Mapping[str, str]) -> Iterator[None]:
         yield
     finally:
         for name, value in before.items():
-            os.environ.pop(name, None) if value is None else os.environ.update({name: value})
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
 
 
 @contextmanager
@@ -77,13 +83,17 @@ def ray_session(address: str | None, workspace: Workspace) -> Iterator[Path]:
 
         handler = logging.FileHandler(logs / "driver.log")
         for name in ("ray", "ray.data", "ray.train", "ray.tune"):
-            logging.getLogger(name).handlers, logging.getLogger(name).propagate = [handler], False
+            logging.getLogger(name).handlers = [handler]
+            logging.getLogger(name).propagate = False
         if ray.is_initialized():
             yield Path(scratch)
             return
         try:
             on_terminate = signal.getsignal(signal.SIGTERM)
-            _join(address) if address else _embed(Path(scratch))
+            if address:
+                _join(address)
+            else:
+                _embed(Path(scratch))
             if threading.current_thread() is threading.main_thread():
                 signal.signal(signal.SIGTERM, on_terminate)  # Ray's own prints a stack dump
             yield Path(scratch)
@@ -108,11 +118,23 @@ def _join(address: str) -> None:
         raise InputError(f"Cannot join the Ray cluster at {address}: {str(error).splitlines()[0]}") from None
 
 
+def _stay_on_loopback() -> None:
+    """Ray reads LOCAL when it is imported, which the caller may have done already. No public call sets it later."""
+    import ray
+
+    with suppress(ImportError):
+        import_module("ray._private.ray_constants").ENABLE_RAY_CLUSTER = False  # type: ignore[attr-defined]
+    if not ip_address(address := ray.util.get_node_ip_address()).is_loopback:
+        raise RunError(
+            f"Ray {ray.__version__} would listen on {address}, not on loopback alone, so it was not started. "
+            "Use --inline, or install the Ray version in constraints.txt."
+        )
+
+
 def _embed(scratch: Path) -> None:
     import ray
-    from ray._private import ray_constants
 
-    ray_constants.ENABLE_RAY_CLUSTER = False  # read at import, which the caller may have done already
+    _stay_on_loopback()
     # Ray asks cloud metadata addresses which cloud it is on, unless it finds this file in its home folder.
     (scratch / "ray_bootstrap_config.yaml").write_text("{}")
     os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))

@@ -83,7 +83,7 @@ _on_cpu = ray.remote(max_retries=0)(_work)
 _on_gpu = ray.remote(max_retries=0, max_calls=1)(_work)
 
 
-def run_all(launches: Sequence[Launch], on_event: OnEvent) -> Iterator[tuple[int, Any]]:
+def run_all(launches: Sequence[Launch], on_event: OnEvent, at_once: Callable[[Slot], int]) -> Iterator[tuple[int, Any]]:
     """Yield each launch's index and outcome as it ends. One whose worker or node dies is started again."""
     mailbox = Mailbox.options(scheduling_strategy=on_this_node()).remote()  # type: ignore[attr-defined]
     waiting = deque(range(len(launches)))
@@ -91,7 +91,8 @@ def run_all(launches: Sequence[Launch], on_event: OnEvent) -> Iterator[tuple[int
     deaths: Counter[int] = Counter()
 
     def has_room_for(index: int) -> bool:
-        return sum(1 / launches[one].slot.at_once for one in (*running.values(), index)) <= 1.001
+        slots = Counter(launches[one].slot for one in (*running.values(), index))
+        return sum(count / at_once(slot) for slot, count in slots.items()) <= 1.001
 
     try:
         while waiting or running:

@@ -5,6 +5,7 @@ import socket
 import uuid
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import count
 from typing import Any
 
 import ray
@@ -26,7 +27,7 @@ def run_group(
 ) -> T | Failure:
     """Rank 0's result, or the first failure. `emit` is called in this thread, and the workers end if it raises."""
     launch = worker_group(work, slot, workspace, storage, embedded)
-    [(_, outcome)] = run_all([launch], lambda _, event: emit(event))
+    [(_, outcome)] = run_all([launch], lambda _, event: emit(event), at_once=lambda _: 1)
     return outcome
 
 
@@ -76,7 +77,7 @@ class Ledger:
 @ray.remote(num_cpus=0, max_retries=0)
 def _supervise(group: Group, storage: dict[str, Any]) -> bytes:
     """A task, so that the caller stays free to show progress and to be interrupted."""
-    from ray.train import FailureConfig, RunConfig, ScalingConfig, TrainingFailedError
+    from ray.train import RunConfig, ScalingConfig, TrainingFailedError
     from ray.train.backend import Backend
     from ray.train.torch import TorchConfig, TorchTrainer
 
@@ -87,20 +88,25 @@ def _supervise(group: Group, storage: dict[str, Any]) -> bytes:
 
     slot = group.slot
     ledger = Ledger.options(scheduling_strategy=on_this_node()).remote()  # type: ignore[attr-defined]
-    run_name = f"{storage['name']}-{uuid.uuid4().hex[:8]}"  # Ray Train resumes a name that it has seen
-    trainer = TorchTrainer(
-        lambda: _work(group, ledger),
-        torch_config=OwnSetUp(),
-        scaling_config=ScalingConfig(
-            num_workers=slot.workers, use_gpu=slot.gpus > 0, resources_per_worker={"CPU": slot.cpus, "GPU": slot.gpus}
-        ),
-        run_config=RunConfig(**storage | {"name": run_name}, failure_config=FailureConfig(max_failures=RESTARTS)),
+    scaling = ScalingConfig(
+        num_workers=slot.workers, use_gpu=slot.gpus > 0, resources_per_worker={"CPU": slot.cpus, "GPU": slot.gpus}
     )
-    try:
-        trainer.fit()
-    except TrainingFailedError as error:
-        ray.get(ledger.settle.remote(cloudpickle.dumps(failure_of(error))))
-    outcome = ray.get(ledger.outcome.remote())
+    # Ray Train's own restarts cannot tell a worker's death from its failure, which must not be tried again.
+    for restarts in count():
+        name = f"{storage['name']}-{uuid.uuid4().hex[:8]}"  # Ray Train resumes a name that it has seen
+        trainer = TorchTrainer(
+            lambda: _work(group, ledger),
+            torch_config=OwnSetUp(),
+            scaling_config=scaling,
+            run_config=RunConfig(**storage | {"name": name}),
+        )
+        try:
+            trainer.fit()
+        except TrainingFailedError as error:
+            if restarts >= RESTARTS:
+                ray.get(ledger.settle.remote(cloudpickle.dumps(failure_of(error))))
+        if outcome := ray.get(ledger.outcome.remote()):
+            break
     ray.kill(ledger)
     return outcome
 
@@ -112,8 +118,6 @@ def _work(group: Group, ledger: Any) -> None:
     from ray.train.torch import get_device
 
     rank = get_context().get_world_rank()
-    if broadcast_from_rank_zero(ray.get(ledger.outcome.remote()) is not None):
-        return
     ray.get(ledger.enrol.remote(rank, ray.get_runtime_context().current_actor))
     rendezvous = broadcast_from_rank_zero(None if rank else _rendezvous(group))
 
@@ -124,14 +128,13 @@ def _work(group: Group, ledger: Any) -> None:
 
     outcome = attempt(in_group, group.slot, group.workspace, group.outbox.emit, card=get_device().index or 0)
     group.outbox.flush()
-    failed = isinstance(outcome, Failure)
-    if failed:
+    if isinstance(outcome, Failure):
         # A peer's death shows here as an error in a collective. Then this raises, and the group starts again.
         ray.get([member.__ray_ready__.remote() for member in ray.get(ledger.members.remote())])
-    if failed or rank == 0:
         ray.get(ledger.settle.remote(cloudpickle.dumps(outcome)))
-    if isinstance(outcome, Failure):
-        raise outcome  # the others wait for this worker; Ray Train ends them, and their successors find the outcome
+        raise outcome  # the others wait for this worker; Ray Train ends them
+    if rank == 0:
+        ray.get(ledger.settle.remote(cloudpickle.dumps(outcome)))
 
 
 def _rendezvous(group: Group) -> str:
