@@ -181,6 +181,10 @@ def test_columns_by_number_as_the_hindi_visual_genome_has_them(tmp_path, separat
     assert read_table(table, columns) == expected
     cells = [[101, 4, "a bus", "बस"], [102, 6, "a cup", "कप"]]
     assert read_table(workbook(tmp_path / "hvg.xlsx", rows=cells), columns) == expected
+    assert (
+        read_table(saved(tmp_path, "titled.txt", f"My corpus{separator * 3}\n" + table.read_text()), columns)
+        == expected
+    )
     with pytest.raises(InputError, match="line 1: no column '5'.*It has 4"):
         read_table(table, Columns(source=3, target=5))
     shifted = saved(tmp_path, "shifted.txt", table.read_text() + "103|6|a|dog|कुत्ता\n".replace("|", separator))

@@ -3,6 +3,7 @@
 import json
 from collections import Counter
 from collections.abc import Iterator
+from itertools import dropwhile
 from pathlib import Path
 from statistics import multimode
 from typing import Any, NamedTuple
@@ -73,7 +74,7 @@ def json_lines(path: Path) -> Iterator[Record]:
         except (ValueError, RecursionError):
             cells = None
         if not isinstance(cells, dict):
-            raise InputError(f"{path}, line {number}: not one whole JSON object, as each line must be in JSON Lines.")
+            raise InputError(f"{path}, line {number}: not one whole JSON object. Save it as JSON Lines, a row a line.")
         yield Record(f"{path}, line {number}", cells)
 
 
@@ -140,7 +141,11 @@ def _by_name(where: str, grid: Grid, columns: Columns) -> Iterator[Record]:
 
 
 def _by_number(where: str, grid: Grid) -> Iterator[Record]:
-    for number, cells in _even(where, grid):
+    def is_title(row: tuple[int, list[str]]) -> bool:
+        return sum(bool(cell.strip()) for cell in row[1]) < 2
+
+    has_two_columns = all(len(cells) <= 2 for _, cells in grid)  # one filled cell is then a row that lacks the other
+    for number, cells in _even(where, grid if has_two_columns else list(dropwhile(is_title, grid))):
         yield Record(f"{where} {number}", {str(place): cell for place, cell in enumerate(cells, 1)})
 
 

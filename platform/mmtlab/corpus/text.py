@@ -29,7 +29,7 @@ def require_file(path: Path) -> None:
 def opened(path: Path) -> Iterator[IO[bytes]]:
     """A file's bytes, unpacked if its name ends in .gz."""
     require_file(path)
-    opener: Any = gzip.open if path.suffix == ".gz" else open
+    opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
     try:
         with opener(path, "rb") as file:
             yield file
@@ -60,9 +60,9 @@ def lines_of(file: IO[bytes], name: str) -> Iterator[str]:
     for number, raw in enumerate(iter(lambda: file.readline(MAX_LINE_BYTES + 1), b""), 1):
         if len(raw) > MAX_LINE_BYTES:
             raise InputError(f"{name}, line {number}: over the limit of 1 MiB a line.")
+        if b"\0" in raw:
+            raise InputError(f"{name}, line {number}: not UTF-8 text, since it holds a NUL. Save the file as UTF-8.")
         try:
-            if b"\0" in raw:
-                raise ValueError("UTF-16 or binary")
             line = raw.decode().lstrip("\ufeff").removesuffix("\n").rstrip("\r")
         except ValueError:
             raise InputError(f"{name}, line {number}: not UTF-8. Save the file as UTF-8.") from None
