@@ -86,6 +86,25 @@ def cli_json(*arguments, **options) -> dict:
     return json.loads(cli(*arguments, "--json", **options).stdout)
 
 
+def command(*arguments, status: int = 0, input: str = ""):
+    """The command line in this process, which saves importing PyTorch again. Returns its `stdout` and `stderr`."""
+    from typer.testing import CliRunner
+
+    from mmtlab.cli import app
+
+    done = CliRunner().invoke(app, list(map(str, arguments)), input=input, catch_exceptions=False)
+    assert done.exit_code == status, done.output
+    return done
+
+
+def command_json(*arguments, **options) -> dict:
+    return json.loads(command(*arguments, "--json", **options).stdout)
+
+
+def stamps(folder: Path, pattern: str) -> dict[Path, int]:
+    return {file: file.stat().st_mtime_ns for file in folder.glob(pattern)}
+
+
 def weights_of(run: dict) -> dict[str, torch.Tensor]:
     return load_file(Path(run["model"]) / "model.safetensors")
 

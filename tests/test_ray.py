@@ -19,6 +19,7 @@ from helpers import (
     cli_json,
     mlflow_runs,
     run_inline,
+    stamps,
     wait_for,
     weights_of,
     with_clip,
@@ -43,10 +44,6 @@ def kill_when(command, folder: Path, pattern: str, how: signal.Signals, also: st
         status = process.wait(120)
         wait_for(lambda: not any(p.is_running() and p.status() != "zombie" for p in started), 90)
         return status
-
-
-def stamps(folder: Path, pattern: str) -> dict[Path, int]:
-    return {file: file.stat().st_mtime_ns for file in folder.glob(pattern)}
 
 
 def test_imco_through_every_stage_on_two_workers(small, toy):

@@ -1,17 +1,25 @@
 import json
+import resource
 import signal
 from pathlib import Path
 
 import pytest
 
-from helpers import MMTLAB, ROOT, background, cli_json, mlflow_runs, run_inline, wait_for, with_clip
+from helpers import MMTLAB, ROOT, background, cli_json, mlflow_runs, run_inline, stamps, wait_for, with_clip
 from mmtlab import InputError
+from mmtlab.commands.inputs import make_inputs
 from mmtlab.commands.sweep import sweep
+from mmtlab.commands.trials import DriverTrials
+from mmtlab.engines.inline import InlineEngine
+from mmtlab.engines.resources import Slot
+from mmtlab.engines.worker import attempt
 from mmtlab.job.settings import Sweep
 from mmtlab.job.space import load_space
 from mmtlab.runs.events import Rung
+from mmtlab.runs.homes import model_key, owning
 from mmtlab.sweeps.plan import SweepPlan
 from mmtlab.sweeps.study import Study, rungs_after
+from mmtlab.tracking.tracker import Tracker
 from mmtlab.workspace import Workspace
 
 
@@ -124,3 +132,98 @@ def test_two_worker_trials_on_two_cores(small):
     assert [trial["state"] for trial in result["trials"]] == ["complete", "complete"] and "mine" in result["best"][
         "scores"
     ]
+
+
+def study_in(folder: Path) -> Study:
+    space = {"train.lr": [str(number) for number in range(9)]}
+    return Study(space, Sweep(search="grid", metric="bleu"), Workspace.at(folder), folder / "sweep")
+
+
+@pytest.mark.parametrize("lost", [None, "sweep.json", "optuna.log", "the journal's end"])
+def test_a_study_prunes_by_the_rungs_of_earlier_commands(tmp_path, lost):
+    """Without its journal, it is as a sweep that version 0.1 left."""
+    study = study_in(tmp_path)
+    for score in (30, 10):
+        trial = study.next()
+        if study.passes(trial.number, 1, score):
+            study.complete(trial.number, score + 1, seconds=2)
+    study.next()
+    before, journal = study.trials, tmp_path / "sweep/optuna.log"
+    if lost == "the journal's end":
+        journal.write_bytes(journal.read_bytes()[:-9])
+    elif lost:
+        (tmp_path / "sweep" / lost).unlink()
+    study = study_in(tmp_path)
+    assert study.trials == before and [trial.state for trial in before] == ["complete", "pruned", "running"]
+    assert study.next().number == 2 and not study.passes(2, 1, 20)
+    assert study.next().number == 3 and study.passes(3, 1, 40)
+
+
+def test_only_a_trial_that_the_machine_failed_is_tried_again(tmp_path):
+    study = study_in(tmp_path)
+    for error, retry in (("NaN", False), ("The disk is full", True)):
+        study.fail(study.next().number, error, retry)
+    assert [trial.state for trial in study.trials] == ["failed", "failed"] and study.next().number == 2
+    study = study_in(tmp_path)
+    again = study.next()
+    assert (again.number, again.state, again.error) == (1, "running", None)
+
+
+class InProcess:
+    """Drives a sweep's trials as Ray Tune does, but a step at a time."""
+
+    def __init__(self, job: Path, space: str, *overrides: str):
+        workspace = Workspace.at(job.parent / "workspace")
+        self.plan = SweepPlan(job, space_of(job.parent, space), ["sweep.search=grid", *overrides], workspace)
+        self.engine, tracker = InlineEngine(workspace), Tracker(workspace, None)
+        make_inputs(self.plan.corners(), self.engine, tracker)
+        self.study = Study(self.plan.space, self.plan.job.sweep, workspace, self.plan.folder)
+        self.trials = DriverTrials(self.plan, self.study, [], self.engine, tracker, lambda: None)
+
+    def finish(self, number: int, work) -> None:
+        outcome = attempt(work, Slot(1, 1, 0, 1), self.plan.workspace, lambda event: self.trials.observe(number, event))
+        self.trials.end(number, outcome)
+
+
+def test_trials_over_decoding_train_once(small):
+    sweep = InProcess(small, "evaluate.beam: [1, 2, 3]")
+    first = sweep.trials.begin()
+    assert sweep.trials.begin() is None and not sweep.trials.finished
+    sweep.finish(*first)
+    trained = stamps(small.parent, "workspace/runs/*/model/model.safetensors")
+    for begun in (sweep.trials.begin(), sweep.trials.begin()):  # side by side, now that there is a model
+        sweep.finish(*begun)
+    assert len(trained) == 1 and stamps(small.parent, "workspace/runs/*/model/model.safetensors") == trained
+    assert [trial.state for trial in sweep.study.trials] == ["complete"] * 3
+
+
+def test_a_trial_waits_for_the_command_that_owns_its_run_and_leaves_its_files(small):
+    (run,) = run_inline(small)["runs"]
+    own = {name: Path(run["dir"], name).read_bytes() for name in ("job.yaml", "results.json", "model/model.json")}
+    sweep = InProcess(small, "evaluate.beam: [1, 3]")
+    with owning([sweep.plan.run([])]):
+        assert sweep.trials.begin() is None and not sweep.trials.finished
+    while begun := sweep.trials.begin():
+        assert sweep.plan.workspace.is_locked(model_key(sweep.plan.run([]).folder))
+        sweep.finish(*begun)
+    result = cli_json(
+        "sweep", small, small.parent / "space.yaml", *sweep.plan.overrides, "tracking.enabled=false", cwd=small.parent
+    )
+    assert result["best"]["dir"] == run["dir"] and "mine" in result["best"]["scores"]
+    assert {name: Path(run["dir"], name).read_bytes() for name in own} == own
+
+
+def test_a_trial_that_met_a_full_disk_is_retried(small):
+    """A limit on file size stands in for the disk: the study's files fit under it, and checkpoints do not."""
+    arguments = small, "train.lr: [0.004]", "train.checkpoint_seconds=0"
+    sweep, limits = InProcess(*arguments), resource.getrlimit(resource.RLIMIT_FSIZE)
+    begun = sweep.trials.begin()
+    resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, limits[1]))
+    try:
+        sweep.finish(*begun)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert [(trial.state, trial.retry) for trial in sweep.study.trials] == [("failed", True)]
+    sweep = InProcess(*arguments)
+    sweep.finish(*sweep.trials.begin())
+    assert [(trial.state, trial.error) for trial in sweep.study.trials] == [("complete", None)]

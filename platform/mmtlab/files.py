@@ -88,7 +88,7 @@ def json_if_whole(path: Path) -> dict[str, Any] | None:
     """None where the file is missing or damaged, for what can be made again."""
     try:
         return read_json(path)
-    except (FileNotFoundError, Damaged):
+    except (FileNotFoundError, NotADirectoryError, Damaged):
         return None
 
 

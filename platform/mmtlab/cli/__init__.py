@@ -6,7 +6,7 @@ import sys
 
 import typer
 
-from mmtlab.cli import experiments, models, results, workspace
+from mmtlab.cli import evaluate, experiments, models, results, workspace
 from mmtlab.errors import InputError, RunError, redact
 
 app = typer.Typer(
@@ -22,6 +22,7 @@ for command in (
     experiments.run,
     experiments.sweep,
     models.translate,
+    evaluate.evaluate,
     results.score,
     results.compare,
     workspace.list_,

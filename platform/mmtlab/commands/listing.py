@@ -185,15 +185,19 @@ def _items(workspace: Workspace, kind: str, folder: Path) -> int:
 
 def _models_by_jobs(workspace: Workspace) -> dict[str, str]:
     """Version 0.1 did not label its stores, but a run's job names the models that their ids come from."""
+    from mmtlab.model.folder import CARRIED
+
     planner, models = Planner(workspace), {}
-    for folder in {folder.settings_id: folder for folder in RunFolder.all_in(workspace)}.values():
+    for folder in RunFolder.all_in(workspace):
         job = folder.job()
         if job is None or not job.multimodal:
             continue
-        candidates = [job.vision.encoder, job.gate.encoder, *map(str, folder.model.glob("*_encoder"))]
-        for name in candidates:
-            with suppress(InputError):  # a local model that has moved
-                models.setdefault(planner.encoder_id(job, name), name)
+        # A local model may have moved, but a trained model carries a copy of it.
+        for (section, key), copy in CARRIED.items():
+            name = getattr(getattr(job, section), key)
+            for place in (name, str(folder.model / copy)):
+                with suppress(InputError):
+                    models.setdefault(planner.encoder_id(job, place), name)
         with suppress(InputError):
             if generator_id := planner.generator_id(job):
                 models[generator_id] = recipe_of(job.imagine).model

@@ -50,14 +50,14 @@ def edited_code(module: str) -> dict[str, object]:
         fusions = [home.rpartition(".")[2] for home in _homes(module) if home.startswith("mmtlab.model.fusions.")]
     else:
         fusions = [module]
-    shipped, edited = _shipped(), dict[str, object]()
+    vouched, edited = shipped(), dict[str, object]()
     for part, digest in digests().items():
         if part != SHARED and part not in fusions:
             continue
-        if part not in shipped or shipped[part]["digest"] != digest:
+        if part not in vouched or vouched[part]["digest"] != digest:
             edited[part] = digest
-        elif shipped[part]["revision"] != 1:
-            edited[part] = shipped[part]["revision"]
+        elif vouched[part]["revision"] != 1:
+            edited[part] = vouched[part]["revision"]
     return edited
 
 
@@ -69,7 +69,7 @@ def digests() -> dict[str, str]:
 
 
 @cache
-def _shipped() -> dict[str, dict[str, object]]:
+def shipped() -> dict[str, dict[str, object]]:
     return yaml.safe_load(SHIPPED.read_text(encoding="utf-8"))
 
 
@@ -101,6 +101,6 @@ def _collect(module: ModuleType, sources: dict[str, str]) -> None:
 
 
 if __name__ == "__main__":
-    revisions = {part: entry["revision"] for part, entry in _shipped().items()}
+    revisions = {part: entry["revision"] for part, entry in shipped().items()}
     entries = {part: {"revision": revisions.get(part, 1), "digest": digest} for part, digest in digests().items()}
     SHIPPED.write_text(yaml.safe_dump(entries, default_flow_style=None, sort_keys=False), encoding="utf-8")

@@ -96,7 +96,8 @@ class Planner:
         retrieves = job.uses_drawn and job.imagine.generator == "retrieval"
         key = job.data.model_dump_json(), encodes_real or retrieves
         if key not in self.sources:
-            self.sources[key] = read_sources(job.data, encodes_real or retrieves, self.digests)
+            cache = self.workspace.root / "cache/images"
+            self.sources[key] = read_sources(job.data, encodes_real or retrieves, self.digests, cache)
         return self.sources[key]
 
     def encoder_id(self, job: Job, name: str) -> str:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 
 from mmtlab.corpus.digests import Digests
 from mmtlab.corpus.masking import Masker
@@ -23,8 +24,9 @@ class Sources:
     image_ids: Mapping[str, str]
 
 
-def read_sources(data: Data, with_images: bool, digests: Digests) -> Sources:
-    corpus = read_corpus(data, with_images)
+def read_sources(data: Data, with_images: bool, digests: Digests, cache: Path) -> Sources:
+    """`cache` takes the images that are embedded in a table."""
+    corpus = read_corpus(data, with_images, cache)
     splits = corpus.splits.items()
     images = None
     if with_images:
