@@ -69,7 +69,8 @@ def test_pieces_add_up_to_their_micro_batches(small, method):
     wholes = [examples.batch(micro.rows) for micro in updates.plan.epoch(0)[0]]
     shares = [objective(plain, batch, update.scales, job.loss, fixed_shapes=False) for batch in wholes]
     sum(share["loss"] for share in shares).backward()
-    assert_close([weight.grad for weight in ours.parameters()], [weight.grad for weight in plain.parameters()])
+    for summed, whole in zip(ours.parameters(), plain.parameters(), strict=True):
+        assert_close(summed.grad, torch.zeros_like(whole) if whole.grad is None else whole.grad)
     assert step.active == set(shares[0])
     for name in step.active - {"cosine_unrelated"}:  # which pairs each row with its neighbour in the piece
         assert_close(step.terms[TERMS.index(name)], sum(share[name] for share in shares))

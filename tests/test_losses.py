@@ -6,14 +6,16 @@ import numpy as np
 import ot
 import pytest
 import torch
-from torch.nn.functional import cosine_similarity, cross_entropy, linear
+from torch.nn.functional import cosine_similarity, cross_entropy, linear, scaled_dot_product_attention
 from torch.testing import assert_close
 
 from helpers import examples_of, network_of
 from mmtlab.job.settings import Gate, Loss
+from mmtlab.model import kernels
 from mmtlab.model.batch import Shape
 from mmtlab.model.image_losses import contrastive_loss, transport_loss
-from mmtlab.model.kernels import Dropout, Linear
+from mmtlab.model.kernels import Dropout, Linear, attend
+from mmtlab.model.layers import Attention, OneHeadAttention
 from mmtlab.model.objective import objective
 from mmtlab.model.token_loss import Objective, token_loss
 from mmtlab.vision.gate import GateVectors
@@ -23,6 +25,14 @@ from mmtlab.vision.pictures import Images
 @pytest.fixture(autouse=True)
 def seeded():
     torch.manual_seed(0)
+
+
+@pytest.fixture(params=["plain", "oneDNN"])
+def products(request, monkeypatch):
+    """Both routes, whichever this processor would take."""
+    if request.param == "oneDNN" and not kernels.onednn_works():
+        pytest.skip("this PyTorch has no oneDNN product")
+    monkeypatch.setattr(kernels, "ONEDNN", request.param == "oneDNN")
 
 
 def kl(p, q):
@@ -44,7 +54,7 @@ def slow_itc(image, text, same, temperature):
 
 
 @pytest.mark.parametrize(("passes", "symmetric"), [(1, False), (2, False), (2, True)])
-def test_token_loss_and_its_gradients(passes, symmetric):
+def test_token_loss_and_its_gradients(passes, symmetric, products):
     states = [torch.randn(600, 32, requires_grad=True) for _ in range(passes)]
     weight, targets, scale = (
         torch.randn(1100, 32).mul(0.3).requires_grad_(),
@@ -58,16 +68,19 @@ def test_token_loss_and_its_gradients(passes, symmetric):
     fast, sums = token_loss(states, weight, targets, scale, Objective(0.1, 0.7, symmetric))
     assert_close(fast, each @ scale)
     assert_close(sums[0], cross_entropy(logits[0], targets, reduction="none") @ scale)
-    assert_close(
-        torch.autograd.grad(3 * fast, [*states, weight]),
-        torch.autograd.grad(3 * each @ scale, [*states, weight]),
-        atol=1e-6,
-        rtol=1e-4,
-    )
+    gradients = torch.autograd.grad(3 * each @ scale, [*states, weight])
+    assert_close(torch.autograd.grad(3 * fast, [*states, weight]), gradients, atol=1e-6, rtol=1e-4)
     with torch.autocast("cpu", torch.bfloat16):
-        assert_close(
-            token_loss(states, weight, targets, scale, Objective(0.1, 0.7, symmetric))[0], fast, rtol=0.01, atol=0
-        )
+        low, _ = token_loss(states, weight, targets, scale, Objective(0.1, 0.7, symmetric))
+    assert_close(low, fast, rtol=0.001, atol=0)
+    for rough, exact in zip(torch.autograd.grad(3 * low, [*states, weight]), gradients, strict=True):
+        assert (rough - exact).norm() < 0.02 * exact.norm()
+
+
+def test_token_loss_takes_huge_logits():
+    states, weight, targets = 30 * torch.randn(50, 32), torch.randn(100, 32), torch.randint(100, (50,))
+    fast, _ = token_loss([states], weight, targets, torch.ones(50) / 50, Objective(0.1))
+    assert_close(fast, cross_entropy(states @ weight.T, targets, label_smoothing=0.1))
 
 
 @pytest.mark.parametrize("capturable", [False, True])
@@ -78,6 +91,12 @@ def test_transport_follows_equations_4_and_5(capturable):
         mu, nu = (np.array([float(v.norm()) for v in side]) for side in (a, s))
         plan = ot.sinkhorn(mu / mu.sum(), nu / nu.sum(), cost, 0.2)
         assert float(value) == pytest.approx((plan * cost).sum(), abs=1e-4)
+
+
+def test_transport_between_pooled_images_is_their_cosine_distance():
+    real, drawn = torch.randn(3, 1, 8), torch.randn(3, 1, 8)
+    doubled = transport_loss(real.repeat(1, 2, 1), drawn.repeat(1, 2, 1), "sinkhorn", 0.2)
+    assert_close(transport_loss(real, drawn, "sinkhorn", 0.2), doubled)
 
 
 def test_relaxed_transport_moves_each_patch_to_its_nearest():
@@ -148,15 +167,57 @@ def test_easy2hard_joins_the_gated_text():
 
 
 @pytest.mark.parametrize("sizes", [(128, 256), (256, 128)])
-def test_fast_linear_equals_the_plain_one(sizes):
+def test_fast_linear_equals_the_plain_one(sizes, products):
     layer, x = Linear(*sizes), torch.randn(20, 30, sizes[0], requires_grad=True)
     outputs = layer(x), linear(x, layer.weight, layer.bias)
     assert_close(*outputs, atol=1e-4, rtol=1e-4)
     assert_close(*(torch.autograd.grad(y.square().mean(), [x, *layer.parameters()]) for y in outputs))
 
 
-def test_byte_dropout_has_the_right_rate_and_mean():
-    dropped = Dropout(0.3)(torch.ones(400_000))
-    assert float((dropped == 0).float().mean()) == pytest.approx(0.3, abs=0.004)
+@pytest.mark.parametrize("changed", [None, lambda x, weight: x, lambda x, weight, bias, *_: x @ weight.T])
+def test_onednn_is_left_alone_if_its_private_call_changes(monkeypatch, changed):
+    monkeypatch.setattr(torch.ops.mkldnn, "_linear_pointwise", changed, raising=False)
+    assert not kernels.onednn_works()
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-5), (torch.bfloat16, 0.06)])
+@pytest.mark.parametrize("kind", ["all", "masked", "causal"])
+def test_attention_as_two_products_equals_pytorchs(kind, dtype, tolerance):
+    keys = 5 if kind == "causal" else 7
+    inputs = [torch.randn(3, 2, length, 8, requires_grad=True) for length in (5, keys, keys)]
+    mask = torch.arange(keys) < torch.tensor([[1], [4], [7]]) if kind == "masked" else None
+    ours = attend(*(x.to(dtype) for x in inputs), mask, kind == "causal").float()
+    plain = scaled_dot_product_attention(*inputs, mask if mask is None else mask[:, None, None], 0, kind == "causal")
+    direction = torch.randn_like(plain)
+    results = [(y, *torch.autograd.grad(y, inputs, direction)) for y in (ours, plain)]
+    assert_close(*results, atol=tolerance, rtol=0)
+
+
+def test_attention_equals_pytorchs_module():
+    ours, plain, x = Attention(16, 2), torch.nn.MultiheadAttention(16, 2, batch_first=True), torch.randn(3, 5, 16)
+    torch.nn.init.normal_(plain.in_proj_bias)
+    projections = zip(
+        (ours.query, ours.key, ours.value), plain.in_proj_weight.chunk(3), plain.in_proj_bias.chunk(3), strict=True
+    )
+    for projection, weight, bias in projections:
+        projection.load_state_dict({"weight": weight, "bias": bias})
+    ours.output.load_state_dict(plain.out_proj.state_dict())
+    for context in (x, torch.randn(3, 7, 16)):
+        assert_close(ours(x, context), plain(x, context, context)[0])
+
+
+def test_one_head_attention_equals_the_general_one():
+    general, short = Attention(16, 1), OneHeadAttention(16)
+    for weight in general.parameters():
+        torch.nn.init.normal_(weight, std=0.3)
+    short.load_state_dict(general.state_dict())
+    x, context = torch.randn(3, 5, 16), torch.randn(3, 40, 16)
+    assert_close(short(x, context), general(x, context))
+
+
+@pytest.mark.parametrize(("rate", "tolerance"), [(0.3, 0.003), (0.005, 0.0004)])
+def test_dropout_has_the_right_rate_and_mean(rate, tolerance):
+    dropped = Dropout(rate)(torch.ones(400_000))
+    assert float((dropped == 0).float().mean()) == pytest.approx(rate, abs=tolerance)
     assert float(dropped.mean()) == pytest.approx(1, abs=0.005)
-    assert not torch.equal(dropped, Dropout(0.3)(torch.ones(400_000)))
+    assert not torch.equal(dropped, Dropout(rate)(torch.ones(400_000)))

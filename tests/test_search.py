@@ -15,15 +15,19 @@ from tiny_models import language_model
 
 
 @torch.no_grad()
-def uncached(network, batch, beam, penalty):
-    """Beam search for one sentence, running the whole decoder again for every hypothesis."""
-    memory, end = network.encode(batch.source, batch.source_mask, batch.images), network.end
+def uncached(networks, batch, beam, penalty):
+    """Beam search for one sentence, running each whole decoder again for every hypothesis."""
+    memories = [network.encode(batch.source, batch.source_mask, batch.images) for network in networks]
+    start, end = networks[0].start, networks[0].end
     alive, finished, limit = [(0.0, [])], [], 2 * batch.source.shape[1] + 50
     for length in range(1, limit + 1):
         candidates = []
         for score, tokens in alive:
-            state = network.backbone.decode(torch.tensor([[network.start, *tokens]]), memory)[0, -1]
-            for token, value in enumerate((network.backbone.output_weight @ state).log_softmax(-1).tolist()):
+            probabilities = 0
+            for network, memory in zip(networks, memories, strict=True):
+                state = network.backbone.decode(torch.tensor([[start, *tokens]]), memory)[0, -1]
+                probabilities += (network.backbone.output_weight @ state).softmax(-1) / len(networks)
+            for token, value in enumerate(probabilities.log().tolist()):
                 if length != (1 if token == end else limit):
                     candidates.append((score + value, [*tokens, token]))
         candidates.sort(reverse=True)
@@ -34,10 +38,11 @@ def uncached(network, batch, beam, penalty):
     return sorted(finished, reverse=True)[:beam]
 
 
-def assert_search_is_plain(network, examples, penalty=1.0):
-    found = search([(network.eval(), examples.pictures)], examples.source, 3, penalty)
+def assert_search_is_plain(network, examples, penalty=1.0, others=()):
+    networks = [network, *others]
+    found = search([(each.eval(), examples.pictures) for each in networks], examples.source, 3, penalty)
     for row, hypotheses in enumerate(found):
-        plain = uncached(network, examples.batch(np.array([row])), 3, penalty)
+        plain = uncached(networks, examples.batch(np.array([row])), 3, penalty)
         assert [tokens for _, tokens in hypotheses] == [tokens for _, tokens in plain]
         assert [score for score, _ in hypotheses] == pytest.approx([score for score, _ in plain], abs=1e-4)
 
@@ -69,7 +74,13 @@ def test_a_translation_does_not_depend_on_its_batch(sentences):
     assert search(members, Sentences(sentences[:1], CPU), 4, 1.0)[0][0].tokens == together[0][0].tokens
 
 
-def test_an_ensemble_of_one_model_twice_is_that_model():
-    member, source = (network_of(None, vocabulary=9).eval(), None), examples_of(vocabulary=9).source
-    once, twice = (search([member] * n, source, 3, 1.0) for n in (1, 2))
-    assert [found[0].tokens for found in once] == [found[0].tokens for found in twice]
+def test_an_ensemble_searches_the_mean_of_its_members_probabilities():
+    first, second = network_of(None, vocabulary=9).eval(), network_of("gated", vocabulary=9).eval()
+    torch.nn.init.normal_(second.backbone.output_weight, std=0.4)
+    examples = examples_of(2, vocabulary=9)
+    assert_search_is_plain(first, examples, others=[second])
+    both, alone = (
+        search([(net, examples.pictures) for net in nets], examples.source, 3, 1.0)
+        for nets in ([first, second], [first])
+    )
+    assert [found[0].tokens for found in both] != [found[0].tokens for found in alone]

@@ -7,6 +7,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from torch.nn.functional import cross_entropy
 from torch.testing import assert_close
 
 from helpers import CPU, assert_same_weights, cli, examples_of, network_of, run_inline
@@ -55,7 +56,7 @@ def test_learning_rate_schedules():
 
 def test_the_flat_step_equals_plain_adamw():
     ours, plain, batch = network_of("gated"), network_of("gated"), examples_of().batch(np.arange(7))
-    step, scales = Step(ours, Train(weight_decay=0.1), Loss()), torch.tensor([0.03, 0.1])
+    step, scales = Step(ours, Train(weight_decay=0.1, precision="fp32"), Loss()), torch.tensor([0.03, 0.1])
     optimizer = torch.optim.AdamW(plain.parameters(), 0.01, (0.9, 0.98), weight_decay=0.1)
     for number in (1, 2, 3):
         step.accumulate(Update([[Piece(batch, seed=0)]], scales, tokens=1))
@@ -75,7 +76,8 @@ def test_the_gpu_step_never_reads_a_value(small, name):
         examples_of(device=meta).batch(np.arange(5), Shape(8, 10, 10)),
     )
     objective(network, batch, torch.ones(2, device=meta), job.loss, fixed_shapes=True)["loss"].backward()
-    assert all(weight.grad is not None for weight in network.parameters())
+    untrained = [name for name, weight in network.named_parameters() if weight.grad is None]
+    assert untrained == (["fusion.attention.key.bias"] if name == "selective" else [])  # a softmax cancels it
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -112,13 +114,32 @@ def test_an_interrupted_loop_ends_with_the_same_weights(small, overrides):
     assert torch.equal(resumed.step.weights, unbroken.step.weights)
 
 
-def test_the_model_is_the_mean_of_the_last_snapshots(small):
-    job, _ = preset(small, "transformer", "train.average=3")
-    examples, seen = examples_of(60), []
-    trainer = Trainer(job, network_of(None), examples, examples, Workspace.at(small.parent), small.parent / "c")
-    summary = trainer.fit(lambda event: None, lambda *_: seen.append(trainer.step.weights.clone()))
-    assert_close(trainer.checkpoints.average([4, 8, 12]), torch.stack(seen).mean(0))
-    assert summary["valid_nll"] <= min(record["valid_nll"] for record in summary["history"])
+@pytest.mark.parametrize(("final_nll", "chosen"), [(1.5, [6, 9, 12]), (2.5, [3])])
+def test_the_model_is_the_mean_of_the_last_snapshots_unless_the_best_validates_better(small, final_nll, chosen):
+    job, _ = preset(small, "transformer", "train.average=3", "train.validate_every=3")
+    examples, network, seen = examples_of(60), network_of(None), {}
+    trainer = Trainer(job, network, examples, examples, Workspace.at(small.parent), small.parent / "c")
+    scores = iter([2.0, 3.0, 3.0, 3.0, final_nll])
+    trainer._valid_nll = lambda *_: next(scores)
+
+    def keep(update, nll):
+        seen[update] = {name: weight.clone() for name, weight in network.weights().items()}
+
+    summary = trainer.fit(lambda event: None, keep)
+    assert (summary["averaged_updates"], summary["valid_nll"]) == (chosen, min(2.0, final_nll))
+    means = {name: torch.stack([seen[update][name] for update in chosen]).mean(0) for name in seen[12]}
+    assert_close(network.weights(), means)
+    assert not torch.allclose(network.backbone.output_weight, seen[12]["backbone.target_embedding.weight"])
+
+
+def test_the_summary_gives_the_final_weights_validation_loss(small):
+    job, _ = preset(small, "transformer", "train.precision=fp32")
+    examples, network = examples_of(60), network_of(None, dropout=0.2)
+    trainer = Trainer(job, network, examples, examples, Workspace.at(small.parent), small.parent / "c")
+    summary, batch = trainer.fit(lambda event: None), examples.batch(np.arange(60))
+    logits = network(batch.source, batch.source_mask, batch.target, None)[0] @ network.backbone.output_weight.T
+    plain = cross_entropy(logits[batch.target_mask], batch.target[batch.target_mask])
+    assert summary["valid_nll"] == pytest.approx(plain.item(), abs=1e-5)
 
 
 def test_a_rehearsal_gives_true_sizes_and_writes_nothing(small):

@@ -63,10 +63,31 @@ class Attention(nn.Module):
         return (self.split(self.query(x)) @ keys.mT * keys.shape[-1] ** -0.5).softmax(-1).mean((1, 2))
 
 
+class OneHeadAttention(Attention):
+    """Attention with one head over a long context, which is never projected.
+
+    q·(Wc) is (Wᵀq)·c, and a weighted mean of Wc + b is W times the weighted mean of c, plus b. So the key's and the
+    value's weights can act on the few queries. The key's bias adds the same to all of a query's scores, so it is idle.
+    """
+
+    def __init__(self, width: int, reads_image: bool = False) -> None:
+        super().__init__(width, 1, reads_image)
+
+    def forward(
+        self, x: Tensor, context: Tensor | KeysValues, mask: Tensor | None = None, causal: bool = False
+    ) -> Tensor:
+        assert isinstance(context, Tensor)
+        queries = self.query(x) @ self.key.weight
+        mean = attend(queries[:, None], context[:, None], context[:, None], mask, causal)[:, 0]
+        return self.output(self.value(mean))
+
+
 def feed_forward(width: int, hidden: int, init: str = "xavier") -> nn.Module:
-    first, second = Linear(width, hidden), Linear(hidden, width)
-    for layer in (first, second) if init == "kaiming" else ():
-        nn.Linear.reset_parameters(layer)
+    first = Linear(width, hidden)
+    second = Linear(hidden, width)
+    if init == "kaiming":
+        nn.Linear.reset_parameters(first)
+        nn.Linear.reset_parameters(second)
     return nn.Sequential(first, nn.ReLU(), second)
 
 
@@ -75,7 +96,9 @@ class Residual(nn.Module):
 
     def __init__(self, shape: Model) -> None:
         super().__init__()
-        self.norm, self.dropout, self.pre_norm = nn.LayerNorm(shape.width), Dropout(shape.dropout), shape.pre_norm
+        self.norm = nn.LayerNorm(shape.width)
+        self.dropout = Dropout(shape.dropout)
+        self.pre_norm = shape.pre_norm
 
     def enter(self, x: Tensor) -> Tensor:
         return self.norm(x) if self.pre_norm else x
@@ -88,28 +111,29 @@ class Residual(nn.Module):
 class EncoderLayer(nn.Module):
     def __init__(self, shape: Model) -> None:
         super().__init__()
-        self.attention, self.ffn = (
-            Attention(shape.width, shape.heads),
-            feed_forward(shape.width, shape.ffn, shape.ffn_init),
-        )
-        self.around_attention, self.around_ffn = Residual(shape), Residual(shape)
+        self.attention = Attention(shape.width, shape.heads)
+        self.ffn = feed_forward(shape.width, shape.ffn, shape.ffn_init)
+        self.around_attention = Residual(shape)
+        self.around_ffn = Residual(shape)
 
     def forward(self, x: Tensor, mask: Tensor) -> Tensor:
         """The mask's positions give keys and values; any positions after them only ask."""
         y = self.around_attention.enter(x)
-        x = self.around_attention(
-            x, self.attention(y, y if y.shape[1] == mask.shape[1] else y[:, : mask.shape[1]], mask)
-        )
+        context = y if y.shape[1] == mask.shape[1] else y[:, : mask.shape[1]]
+        x = self.around_attention(x, self.attention(y, context, mask))
         return self.around_ffn(x, self.ffn(self.around_ffn.enter(x)))
 
 
 class DecoderLayer(nn.Module):
     def __init__(self, shape: Model, reads_image: bool) -> None:
         super().__init__()
-        self.attention, self.source = Attention(shape.width, shape.heads), Attention(shape.width, shape.heads)
+        self.attention = Attention(shape.width, shape.heads)
+        self.source = Attention(shape.width, shape.heads)
         self.image = Attention(shape.width, shape.heads, reads_image=True) if reads_image else None
         self.ffn = feed_forward(shape.width, shape.ffn, shape.ffn_init)
-        self.around_attention, self.around_source, self.around_ffn = (Residual(shape) for _ in range(3))
+        self.around_attention = Residual(shape)
+        self.around_source = Residual(shape)
+        self.around_ffn = Residual(shape)
 
     def forward(
         self, x: Tensor, source: KeysValues, mask: Tensor, image: KeysValues | None, past: KeysValues | None = None

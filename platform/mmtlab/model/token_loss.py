@@ -137,8 +137,8 @@ def _add_kl_gradient(first: _Softmax, second: _Softmax, difference: Tensor, obje
         kl = (under_p - under_q) / 2
         pulled.addcmul_(q, ratio.to(q.dtype), value=-1 / LN2)  # forth and back are equal, so they share a term
 
-    q.mul_((1 + forth + back * under_q).to(q.dtype)).addcdiv_(p, ratio.to(p.dtype), value=-forth)
+    q.addcmul_(q, (forth + back * under_q).to(q.dtype)).addcdiv_(p, ratio.to(p.dtype), value=-forth)
     if back:
         q.sub_(pushed, alpha=back * LN2)
-    p.mul_((1 + back - forth * under_p).to(p.dtype)).add_(pulled, alpha=forth * LN2)
+    p.addcmul_(p, (back - forth * under_p).to(p.dtype)).add_(pulled, alpha=forth * LN2)
     return kl

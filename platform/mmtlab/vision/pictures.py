@@ -85,10 +85,6 @@ class Pictures:
     def to(self, device: torch.device) -> Pictures:
         return replace(self, real=self.real.to(device), drawn=self.drawn and self.drawn.to(device))
 
-    def resident(self, device: torch.device) -> Pictures:
-        """The same pictures: the trainer decides where features lie."""
-        return self
-
 
 def wrong_pairing(identity: np.ndarray, seed: int) -> np.ndarray:
     """A permutation that gives no row its own image, unless one image is on over half the rows."""

@@ -7,7 +7,7 @@ from mmtlab.job.fields import Section
 from mmtlab.job.settings import Model
 from mmtlab.model.interfaces import Fusion, ImageProjection, Memory
 from mmtlab.model.kernels import Linear
-from mmtlab.model.layers import Attention
+from mmtlab.model.layers import OneHeadAttention
 from mmtlab.vision.pictures import Images
 
 
@@ -17,7 +17,7 @@ class Selective(Fusion):
     def __init__(self, settings: Section, shape: Model, image_width: int) -> None:
         super().__init__(settings, shape, image_width)
         self.project = ImageProjection(image_width, shape.width, shape.dropout)
-        self.attention = Attention(shape.width, heads=1, reads_image=True)
+        self.attention = OneHeadAttention(shape.width, reads_image=True)
         self.gate = Linear(2 * shape.width, shape.width)
 
     def forward(self, text: Tensor, mask: Tensor, images: Images) -> Memory:
