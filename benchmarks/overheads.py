@@ -1,96 +1,62 @@
-"""What mmtlab costs beyond the training itself: sweeps, start-up and growth with the corpus."""
+"""What mmtlab costs beyond the training itself: start-up, and growth with the corpus."""
 
-import os
 import random
-import sys
+from pathlib import Path
 from statistics import median
 
-import torch
+import numpy as np
 
-from bench import ROOT, Bench, timed, training_of
-from mmtlab.corpus.text import read_lines
+from bench import Bench, Figures, tokens_per_second, training_of
 
-SPACE = ROOT / "search_spaces/recipe.yaml"
-
-
-def _sweep(bench: Bench, *overrides: str, workspace: str):
-    """Multi30k on a GPU; on CPU the demo's corpus, where a trial takes seconds."""
-    job = bench.en_de
-    if not bench.gpu:
-        from mmtlab.commands.demo import write_demo
-        from mmtlab.workspace import Workspace
-
-        job = [write_demo(Workspace.at(bench.folder / "toy")), "method=transformer", *bench.overrides]
-    length = [f"train.max_updates={bench.updates}"] if bench.updates else []
-    return bench.mmtlab(
-        "sweep", job[0], SPACE, *job[1:], *length, "sweep.search=random", *overrides, workspace=workspace
-    )
+POOLED_WIDTH = 2048  # ResNet-50's
 
 
-def sweep_overhead(bench: Bench) -> dict[str, float]:
-    """The whole command for 16 unpruned trials, over their training time divided by the slots."""
-    sweep = _sweep(bench, "sweep.trials=16", "sweep.prune=false", workspace="sweep-overhead")
-    slots = min(os.cpu_count(), 4 * torch.cuda.device_count()) if bench.gpu else os.cpu_count()
-    ideal = sum(trial["seconds"] for trial in sweep.json["trials"]) / slots
-    return {"seconds": sweep.seconds, "ideal_seconds": ideal, "ratio": sweep.seconds / ideal}
-
-
-def sweep_gain(bench: Bench) -> dict[str, float]:
-    """Pruned trials side by side, against the same trials unpruned and one after another."""
-    trials, alone = f"sweep.trials={bench.count or 32}", "train.gpus=1" if bench.gpu else f"train.cpus={os.cpu_count()}"
-    quick, full = (
-        _sweep(bench, trials, workspace="sweep-quick"),
-        _sweep(bench, trials, "sweep.prune=false", alone, workspace="sweep-full"),
-    )
-    lost = full.json["trials"][0]["score"] - quick.json["trials"][0]["score"]
-    return {
-        "seconds": quick.seconds,
-        "full_seconds": full.seconds,
-        "ratio": full.seconds / quick.seconds,
-        "bleu_lost": lost,
-    }
-
-
-def start_up(bench: Bench) -> dict[str, float]:
+def start_up(bench: Bench) -> Figures:
     """Medians of five: the help, and finished jobs run again."""
+    tries = range(bench.count or 5)
     commands = {
-        "rerun_multi30k": ["run", *bench.en_de, "train.max_updates=2", "data.only_tests=[]", "evaluate.beam=1"],
-        "rerun_demo": ["demo"],
+        "multi30k": ["run", *bench.job("train.max_updates=2", "data.only_tests=[]", "evaluate.beam=1")],
+        "demo": ["demo", *bench.overrides],
     }
-    result = {"help_seconds": median(timed(sys.executable, "-m", "mmtlab", "--help").seconds for _ in range(5))}
+    figures = {"help_seconds": median(bench.python("-m", "mmtlab", "--help").seconds for _ in tries)}
     for name, command in commands.items():
-        result[f"first_{name.removeprefix('rerun_')}_seconds"] = bench.mmtlab(*command, workspace="start-up").seconds
-        result[f"{name}_seconds"] = median(bench.mmtlab(*command, workspace="start-up").seconds for _ in range(5))
-    return result
+        figures[f"first_{name}_seconds"] = bench.mmtlab(*command, workspace="start-up").seconds
+        figures[f"rerun_{name}_seconds"] = median(bench.mmtlab(*command, workspace="start-up").seconds for _ in tries)
+    return figures
 
 
-def scale(bench: Bench) -> dict[str, float]:
+def scale(bench: Bench) -> Figures:
     """`gated` on Multi30k and on ten times its rows, with memory-mapped features: speed and peak resident memory."""
-    import numpy as np
-
-    result = {}
+    figures = {}
     for times in (1, 10):
-        files = []
-        for split, name, copies in (("train", "train", times), ("valid", "val", 1)):
-            pairs = (
-                list(zip(*(read_lines(bench.text(name, language)) for language in ("en", "de")), strict=True)) * copies
-            )
-            random.Random(0).shuffle(pairs)
-            table, features = (bench.folder / f"scale-{times}-{split}.{suffix}" for suffix in ("tsv", "npy"))
-            table.write_text("\n".join(map("\t".join, [("source", "target"), *pairs])))
-            np.save(features, np.random.default_rng(0).integers(0, 2, (len(pairs), 2048), np.uint8).astype(np.float16))
-            files += [f"data.{split}={table}", f"vision.features.{split}={features}"]
-        overrides = [
-            "method=gated",
-            "data.corpus=table",
-            f"train.max_updates={bench.updates or 60}",
-            "tracking.enabled=false",
-        ]
-        run = bench.mmtlab("run", *bench.en_de, *files, *overrides, "--until", "train", "--inline", workspace="scale")
-        record = training_of(run.json["runs"][0])
-        result |= {
-            f"x{times}_tokens_per_second": record["target_tokens"] / record["seconds"],
-            f"x{times}_peak_gb": run.peak_gb,
-        }
-        result[f"x{times}_set_up_seconds"] = run.seconds - record["seconds"]
-    return result | {"time_per_row_ratio": result["x1_tokens_per_second"] / result["x10_tokens_per_second"]}
+        files = [*_write_split(bench, "train", "train", times), *_write_split(bench, "valid", "val", 1)]
+        length = f"train.max_updates={bench.updates or 60}"
+        job = bench.job(*files, length, "method=gated", "data.corpus=table", "tracking.enabled=false")
+        done = bench.run(*job, "--until", "train", workspace="scale", inline=True)
+        run = done.job.runs[0]
+        figures[f"x{times}_rows"] = training_of(run).rows
+        figures[f"x{times}_tokens_per_second"] = tokens_per_second(run)
+        figures[f"x{times}_peak_gb"] = done.peak_gb
+        figures[f"x{times}_set_up_seconds"] = done.seconds - training_of(run).seconds
+    return figures | {"time_per_row_ratio": figures["x1_tokens_per_second"] / figures["x10_tokens_per_second"]}
+
+
+def _write_split(bench: Bench, split: str, name: str, copies: int) -> list[str]:
+    """Returns the overrides that use it."""
+    pairs = bench.pairs(name) * copies
+    random.Random(0).shuffle(pairs)
+    table = bench.folder / f"scale-{split}-{copies}.tsv"
+    table.write_text("\n".join(map("\t".join, [("source", "target"), *pairs])), encoding="utf-8")
+    features = table.with_suffix(".npy")
+    _write_features(features, len(pairs))
+    return [f"data.{split}={table}", f"vision.features.{split}={features}"]
+
+
+def _write_features(file: Path, rows: int) -> None:
+    """A row at a time, because Linux counts this process's peak memory in its children's."""
+    rng = np.random.default_rng(0)
+    header = {"descr": "<f2", "fortran_order": False, "shape": (rows, POOLED_WIDTH)}
+    with file.open("wb") as out:
+        np.lib.format.write_array_header_1_0(out, header)
+        for _ in range(rows):
+            out.write(rng.random(POOLED_WIDTH, np.float32).astype("<f2").tobytes())

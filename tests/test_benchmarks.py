@@ -1,0 +1,261 @@
+"""The benchmarks and the GPU check, on CPU at a small size. No test here judges a time."""
+
+import io
+import json
+import math
+import os
+import runpy
+import shutil
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import redirect_stdout
+from dataclasses import replace
+from pathlib import Path
+
+import psutil
+import pytest
+import torch
+from PIL import Image
+from safetensors.torch import load_file
+
+import tiny_models
+from helpers import ROOT
+from mmtlab.cli import app
+from mmtlab.cores import usable_cores
+from mmtlab.toy.clip import CONFIG
+
+sys.path.append(str(ROOT / "benchmarks"))
+
+import run as benchmarks
+from bench import Bench, Skipped, Timed, new_python, timed
+from fairseq_peer import Fairseq
+from inputs import made_up_pairs, write_jpegs
+
+TINY = (
+    "model={width: 16, ffn: 32, heads: 2, encoder_layers: 1, decoder_layers: 1}",
+    "subwords.merges=80",
+    "evaluate.beam=1",
+    "tracking.enabled=false",
+)
+TINY_IMCO = "variants.imco.fusion={blocks: 1, queries: 2, width: 16}"
+ROWS = {"train": 40, "val": 6, "test_2016_flickr": 5}
+
+
+def this_python(*arguments: object) -> Timed:
+    """Run a benchmark's program in this process, which spares each its seconds of imports."""
+    words = list(map(str, arguments))
+    start = time.perf_counter()
+    with redirect_stdout(io.StringIO()) as out, pytest.MonkeyPatch.context() as patch:
+        if words[:2] == ["-m", "mmtlab"]:
+            app(words[2:], standalone_mode=False)
+        else:
+            patch.setattr(sys, "argv", words)
+            runpy.run_path(words[0], run_name="__main__")
+    return Timed(time.perf_counter() - start, out.getvalue(), peak_gb=math.nan)
+
+
+@pytest.fixture
+def bench(tmp_path) -> Bench:
+    """With a few made-up rows in Multi30k's layout."""
+    text = tmp_path / "multi30k/data/task1/tok"
+    text.mkdir(parents=True)
+    for split, rows in ROWS.items():
+        for language, lines in zip(("en", "de"), zip(*made_up_pairs(rows), strict=True), strict=True):
+            (text / f"{split}.lc.norm.tok.{language}").write_text("\n".join(lines) + "\n")
+    (tmp_path / "work").mkdir()
+    return Bench(tmp_path / "work", tmp_path / "multi30k", updates=4, overrides=TINY, inline=True, python=this_python)
+
+
+@pytest.fixture
+def clip(tmp_path) -> str:
+    """The override for a tiny CLIP, which has no weights."""
+    (tmp_path / "clip").mkdir()
+    (tmp_path / "clip/open_clip_config.json").write_text(json.dumps({"model_cfg": CONFIG}))
+    return f"vision.encoder={tmp_path / 'clip'}"
+
+
+@pytest.fixture
+def fairseq() -> Path:
+    if not (folder := os.environ.get("MMTLAB_TEST_FAIRSEQ")):
+        pytest.skip("fairseq is absent; point MMTLAB_TEST_FAIRSEQ at its environment")
+    return Path(folder)
+
+
+def trainings(folder: Path) -> list[dict]:
+    return [json.loads(file.read_text()) for file in sorted(folder.glob("**/runs/*/training.json"))]
+
+
+def stored_shapes(folder: Path) -> list[tuple[int, ...]]:
+    return sorted(tuple(load_file(file)["features"].shape) for file in folder.glob("**/patches/*.safetensors"))
+
+
+def options_of(bench: Bench) -> list[str]:
+    return ["--multi30k", str(bench.multi30k), "--folder", str(bench.folder), "--updates", "4", *bench.overrides]
+
+
+def test_methods_trains_both_sides_on_features_of_the_real_shapes(bench):
+    figures = benchmarks.methods(replace(bench, count=12, overrides=(*TINY, TINY_IMCO)))
+    assert stored_shapes(bench.folder) == [(12, 49, 2048), (12, 196, 768), (24, 256, 768)]
+    easy2hard, imco, selective = trainings(bench.folder)
+    assert (easy2hard["updates"], imco["updates"], selective["updates"]) == (4, 1, 4)
+    assert {"kl", "ot", "itc"} <= imco["history"][0].keys()
+    assert figures["imco_tokens_per_second"] == imco["target_tokens"] / imco["seconds"]
+    for method in ("selective", "easy2hard", "imco"):
+        plain = figures[f"{method}_plain_tokens_per_second"]
+        assert figures[f"{method}_ratio"] == figures[f"{method}_tokens_per_second"] / plain
+
+
+def test_methods_refuses_a_plain_loop_with_other_weights(bench):
+    with pytest.raises(RuntimeError, match="other work than selective"):
+        benchmarks.methods(replace(bench, count=4, updates=1, overrides=(*TINY, TINY_IMCO, "model.pre_norm=true")))
+
+
+def test_the_plain_loop_imports_none_of_our_model_or_step():
+    program = "import sys, plain_training; print(*sys.modules)"
+    path = os.pathsep.join(sys.path)
+    modules = subprocess.check_output([sys.executable, "-c", program], env=os.environ | {"PYTHONPATH": path}, text=True)
+    assert "plain_models" in modules.split()
+    assert not {"mmtlab.model", "mmtlab.training", "mmtlab.vision"} & set(modules.split())
+
+
+def test_both_sides_extract_as_many_features(bench, clip):
+    figures = benchmarks.extraction(replace(bench, count=5, overrides=(*TINY, TINY_IMCO, clip)))
+    assert figures["images"] == figures["plain_images"] == 5
+    assert stored_shapes(bench.folder) == [tuple(torch.load(bench.folder / "extraction/plain.pth").shape)]
+
+
+def test_both_sides_draw_as_many_images(bench, clip, tmp_path):
+    overrides = (*TINY, TINY_IMCO, clip, *tiny_models.sdxl(tmp_path / "sdxl"))
+    figures = benchmarks.drawing(replace(bench, count=3, overrides=overrides))
+    assert figures["images"] == figures["plain_images"] == 3
+    assert [Image.open(file).size for file in bench.folder.glob("drawing/**/*.png")] == [(16, 16)] * 6
+
+
+def test_drawing_downloads_nothing(bench):
+    with pytest.raises(Skipped, match="nobody/nothing is not in the Hugging Face cache"):
+        benchmarks.drawing(replace(bench, count=1, overrides=("imagine.model=nobody/nothing",)))
+
+
+def test_given_photographs_are_used_and_enlarged(bench, tmp_path):
+    with pytest.raises(Skipped, match="holds no .jpg"):
+        write_jpegs(replace(bench, images=tmp_path), bench.folder, 3)
+    Image.new("L", (20, 20), 255).save(tmp_path / "white.jpg")
+    (file,) = write_jpegs(replace(bench, images=tmp_path), bench.folder, 3)
+    assert Image.open(file).getcolors() == [(500 * 375, (255, 255, 255))]
+
+
+@pytest.mark.skipif(usable_cores() < 2 or sys.platform != "linux", reason="needs two cores and Linux")
+def test_the_neighbour_is_there_for_the_last_training_alone(bench):
+    seen = []
+
+    def neighbours() -> list[list[int]]:
+        children = [child for child in psutil.Process().children() if child.status() != psutil.STATUS_ZOMBIE]
+        return [child.cpu_affinity() for child in children if "getppid" in " ".join(child.cmdline())]
+
+    def watched(*arguments: object) -> Timed:
+        cores = sorted(os.sched_getaffinity(0))
+        done = this_python(*arguments)
+        seen.append((cores, neighbours()))
+        return done
+
+    cores = sorted(os.sched_getaffinity(0))
+    first, second = cores[:2]
+    with ThreadPoolExecutor(1) as pool:  # so that no thread of PyTorch's that starts meanwhile stays pinned
+        figures = pool.submit(benchmarks.neighbour, replace(bench, python=watched)).result()
+    assert seen == [([first], []), ([first, second], []), ([first, second], [[second]])]
+    assert neighbours() == []
+    beside, one_core, _ = (log["target_tokens"] / log["seconds"] for log in trainings(bench.folder))
+    assert figures["over_one_core"] == beside / one_core
+
+
+def test_memory_is_read_through_one_whole_training(bench):
+    figures = benchmarks.memory(replace(bench, updates=8, overrides=(*TINY, "train.validate_every=1")))
+    assert figures["updates"] == trainings(bench.folder)[0]["updates"] == 8
+    assert figures["late_gb"] == pytest.approx(psutil.Process().memory_info().rss / 1e9, rel=0.5)
+    assert figures["ratio"] == figures["late_gb"] / figures["early_gb"]
+
+
+def test_scale_trains_on_ten_times_the_rows(bench):
+    figures = benchmarks.scale(bench)
+    assert (figures["x1_rows"], figures["x10_rows"]) == (40, 400)
+
+
+def test_a_timed_command_gives_its_output_or_fails():
+    assert timed(sys.executable, "-c", "print([1])").json == [1]
+    with pytest.raises(subprocess.CalledProcessError, match="exit status 3"):
+        timed(sys.executable, "-c", "raise SystemExit(3)")
+
+
+def test_run_says_what_it_skips_and_goes_on(tmp_path, capsys):
+    benchmarks.main(["training", "--multi30k", str(tmp_path), "methods"])
+    training, methods = map(json.loads, capsys.readouterr().out.splitlines())
+    assert "--fairseq" in training["skipped"]
+    assert "mmtlab fetch multi30k" in methods["skipped"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [(["trainig"], "'trainig' is none of"), (["--updates", "0"], "invalid"), (["--folder", str(ROOT)], "not empty")],
+)
+def test_run_refuses_bad_options(arguments, cause, capsys):
+    with pytest.raises(SystemExit):
+        benchmarks.main(arguments)
+    assert cause in capsys.readouterr().err
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(1800)
+def test_beside_fairseq(bench, fairseq, capsys):
+    names = ["training", "whole_run", "parity", "translation"]
+    benchmarks.main([*names, *options_of(bench), "--fairseq", str(fairseq), "--count", "1"])
+    training, whole_run, parity, translation = map(json.loads, capsys.readouterr().out.splitlines())
+    for engine in ("inline", "ray"):
+        ratio = training[f"{engine}_tokens_per_second"] / training["fairseq_tokens_per_second"]
+        assert training[f"{engine}_ratio"] == pytest.approx(ratio, abs=1e-2)
+        assert (bench.folder / f"training-{engine}/logs").exists() == (engine == "ray")
+    (ours,) = bench.folder.glob("whole-run/runs/*/evaluations/*/test2016.de")
+    assert len(ours.read_text().splitlines()) == ROWS["test_2016_flickr"]
+    assert whole_run["ratio"] == pytest.approx(whole_run["fairseq_seconds"] / whole_run["seconds"], abs=1e-2)
+    assert parity["nll_per_word"] > 1 and parity["fairseq_nll_per_word"] > 1  # neither has learnt anything yet
+    assert ("ctranslate2_ratio" in translation) == (fairseq / "bin/ct2-fairseq-converter").exists()
+
+    peer = Fairseq(fairseq, bench.multi30k, bench.folder / "fairseq-4", updates=4, gpu=False)
+    targets = (peer.folder / "train.de").read_text()
+    assert peer.trained().tokens == 4 * (len(targets.split()) + ROWS["train"])  # each update is a whole epoch
+    assert len(peer.translate("test").lines) == ROWS["test_2016_flickr"]
+    assert torch.cuda.is_available() or not peer.sees_gpu()
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(1800)
+def test_sweep_gain_runs_the_same_trials_twice(bench):
+    figures = benchmarks.sweep_gain(replace(bench, count=2, python=new_python))
+    quick, full = (
+        json.loads(next(bench.folder.glob(f"{name}/sweeps/*/sweep.json")).read_text())["trials"]
+        for name in ("sweep-quick", "sweep-full")
+    )
+    assert figures["trials"] == 2
+    assert [trial["params"] for trial in quick] == [trial["params"] for trial in full]
+    assert [trial["state"] for trial in full] == ["complete"] * 2
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(1800)
+def test_sweep_overhead_counts_every_trial(bench, toy):
+    shutil.copytree(toy.parent, bench.folder / "toy/demo")
+    figures = benchmarks.sweep_overhead(replace(bench, count=2, python=new_python))
+    seconds = [log["seconds"] for log in trainings(bench.folder / "sweep-overhead")]
+    assert len(seconds) == 2
+    assert figures["ideal_seconds"] == pytest.approx(sum(seconds) / min(2, usable_cores()))
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(1800)
+def test_start_up_trains_each_job_once(bench, toy):
+    shutil.copytree(toy.parent, bench.folder / "start-up/demo")
+    overrides = (*TINY, "train.max_updates=2", "method=transformer")
+    figures = benchmarks.start_up(replace(bench, count=1, overrides=overrides, python=new_python))
+    assert {"help_seconds", "rerun_multi30k_seconds", "rerun_demo_seconds"} <= figures.keys()
+    assert [log["resumed_from"] for log in trainings(bench.folder)] == [0, 0]
