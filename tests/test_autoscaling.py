@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -11,9 +12,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
+import torch
 
 from autoscaling_cluster import UNSHARE
-from helpers import ROOT, background, wait_for
+from helpers import MMTLAB, ROOT, background, wait_for, with_clip
 
 PRELUDE = """
 import json, os, ray
@@ -54,6 +56,22 @@ class Cluster:
         assert done.returncode == 0, done.stderr[-4000:]
         return json.loads(done.stdout.splitlines()[-1]), done.stderr
 
+    def submit(self, *arguments) -> tuple[dict | None, str]:
+        """The command's JSON, if it succeeded, and the job's log."""
+        submit = [Path(sys.executable).with_name("ray"), "job", "submit", "--runtime-env", "jobs/runtime_env.yaml"]
+        options = ["tracking.enabled=false", "--workspace", self.folder / "workspace", "--json"]
+        done = subprocess.run(
+            [*submit, "--", *MMTLAB, *arguments, *options], cwd=ROOT, env=self.env, capture_output=True, text=True
+        )
+        log = done.stdout + "".join(line for line in done.stderr.splitlines(True) if " INFO " not in line)
+        assert "Traceback" not in log, log[-4000:]
+        printed = [json.loads(line) for line in log.splitlines() if line.startswith('{"')]
+        return printed[-1] if done.returncode == 0 else None, log
+
+    def launched(self) -> list[str]:
+        """The type of each node that the autoscaler has added."""
+        return re.findall(r"Adding \d+ node\(s\) of type (\w+)", (self.folder / "logs/monitor.log").read_text())
+
 
 @contextmanager
 def autoscaling(folder: Path, *options: str):
@@ -71,9 +89,30 @@ def autoscaling(folder: Path, *options: str):
             process.wait(60)
 
 
-@pytest.mark.parametrize("kind", [["--v2"], ["--hide-node-types"]], ids=["launcher", "no node types"])
-def test_a_head_with_cores_does_not_take_the_work_of_gpu_workers(tmp_path, kind):
-    with autoscaling(tmp_path, "--head-cpus=2", "--cpu-workers=0", "--gpu-workers=1", *kind) as cluster:
+def test_a_submitted_job_starts_workers_by_the_launchers_node_types(tmp_path, small, toy):
+    """The head has no cores. On CPU the job ends. Left to choose, it takes the GPU node, whose GPU is not real."""
+    with autoscaling(tmp_path, "--v2", "--cpu-workers=1", "--gpu-workers=1") as cluster:
+        result, log = cluster.submit("run", small, "method=gated", *with_clip(toy), "train.gpus=0")
+        assert result and result["runs"][0]["scores"]["mine"]["rows"] == 7, log
+        assert "waiting for 1 worker(s) with 1 core(s)" in log and cluster.launched()[0] == "cpu"
+
+        result, log = cluster.submit("run", small)
+        assert cluster.launched() == ["cpu", "gpu"]
+        if not torch.cuda.is_available():
+            assert result is None and "was asked to work on its GPU" in log, log
+
+
+def test_a_submitted_sweep_starts_workers_without_node_types(tmp_path, small):
+    with autoscaling(tmp_path, "--hide-node-types") as cluster:
+        result, log = cluster.submit("sweep", small, "search_spaces/recipe.yaml", "sweep.trials=2", "sweep.prune=false")
+        assert result and [trial["state"] for trial in result["trials"]] == ["complete"] * 2, log
+        assert "the autoscaler has no GPU to add, so the work runs on CPU" in log
+        assert cluster.launched() == ["cpu", "cpu"]  # the second for a trial that Tune kept waiting
+
+
+def test_a_head_with_cores_does_not_take_the_work_of_gpu_workers(tmp_path):
+    options = ["--hide-node-types", "--head-cpus=2", "--cpu-workers=0", "--gpu-workers=1"]
+    with autoscaling(tmp_path, *options) as cluster:
         found, messages = cluster.drive(
             "found['outcomes'] = outcomes([Task('train', lambda worker: worker.device.type, Demand())])",
             "found['nodes'] = nodes()",
@@ -84,7 +123,7 @@ def test_a_head_with_cores_does_not_take_the_work_of_gpu_workers(tmp_path, kind)
     assert "train: waiting for 1 worker(s) with 1 GPU" in messages
     assert found["nodes"] == [[1, 1], [2, 0]]
     assert found["outcomes"] == ["cuda"] or "was asked to work on its GPU" in found["outcomes"][0]
-    assert "at most 1." in found["too many"] or "has 3 core(s) and 1 GPU(s)" in found["too many"]
+    assert "has 3 core(s) and 1 GPU(s)" in found["too many"]
     assert "cannot see /absent/images" in found["unseen"]
     assert found["trials"] == 0.5
 

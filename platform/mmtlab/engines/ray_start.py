@@ -10,12 +10,14 @@ import tempfile
 import threading
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, redirect_stderr, suppress
+from contextlib import contextmanager, nullcontext, redirect_stderr, suppress
 from importlib import import_module
 from ipaddress import ip_address
 from pathlib import Path
+from typing import Any
 
 from mmtlab.cores import usable_cores
+from mmtlab.engines.ray_upload import outside_the_upload
 from mmtlab.errors import InputError, RunError, redact
 from mmtlab.workspace import Workspace
 
@@ -76,6 +78,7 @@ def ray_session(address: str | None, workspace: Workspace) -> Iterator[Path]:
         tempfile.TemporaryDirectory(prefix="mmtlab-", dir="/tmp", ignore_cleanup_errors=True) as scratch,
         _environment(QUIET if address else QUIET | LOCAL),
         _native_errors_to(logs / "driver.log"),
+        outside_the_upload(Path(scratch)) if address else nullcontext({}) as runtime_env,
     ):
         import ray
         import ray.data
@@ -91,7 +94,7 @@ def ray_session(address: str | None, workspace: Workspace) -> Iterator[Path]:
         try:
             on_terminate = signal.getsignal(signal.SIGTERM)
             if address:
-                _join(address)
+                _join(address, runtime_env)
             else:
                 _embed(Path(scratch))
             if threading.current_thread() is threading.main_thread():
@@ -107,13 +110,13 @@ def ray_session(address: str | None, workspace: Workspace) -> Iterator[Path]:
             handler.close()
 
 
-def _join(address: str) -> None:
+def _join(address: str, runtime_env: dict[str, Any]) -> None:
     import ray
 
     if "://" in address:
         raise InputError(f"'{redact(address)}' is not HOST:PORT. To reach a remote cluster, use `ray job submit`.")
     try:
-        ray.init(address, log_to_driver=False, configure_logging=False)
+        ray.init(address, runtime_env=runtime_env or None, log_to_driver=False, configure_logging=False)
     except (ConnectionError, ray.exceptions.AuthenticationError) as error:
         raise InputError(f"Cannot join the Ray cluster at {address}: {str(error).splitlines()[0]}") from None
 
