@@ -55,11 +55,11 @@ def slow_itc(image, text, same, temperature):
 
 @pytest.mark.parametrize(("passes", "symmetric"), [(1, False), (2, False), (2, True)])
 def test_token_loss_and_its_gradients(passes, symmetric, products):
-    states = [torch.randn(600, 32, requires_grad=True) for _ in range(passes)]
+    states = [torch.randn(700, 32, requires_grad=True) for _ in range(passes)]
     weight, targets, scale = (
         torch.randn(1100, 32).mul(0.3).requires_grad_(),
-        torch.randint(1100, (600,)),
-        torch.rand(600) / 300,
+        torch.randint(1100, (700,)),
+        torch.rand(700) / 300,
     )
     logits = [state @ weight.T for state in states]
     each = sum(cross_entropy(z, targets, label_smoothing=0.1, reduction="none") for z in logits) / passes

@@ -1,10 +1,12 @@
 """The output layer, label-smoothed cross-entropy and KL (ImCo's equation 9), with their gradients.
 
 Logits are far the largest tensors of a step. They are made a chunk of positions at a time, turned
-into their own gradient at once, and never kept for the backward pass.
+into their own gradient at once, and never kept for the backward pass. On a CPU a chunk is also cut
+into blocks of the vocabulary, each of which stays in the core's cache while it is worked on.
 """
 
 import math
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
 
@@ -14,6 +16,9 @@ from torch import Tensor
 from mmtlab.model.kernels import activation_dtype, add_product, product
 
 LN2 = math.log(2)
+CPU_CHUNK = 624  # positions of all passes; rows whose length is a power of two would collide in the cache
+CPU_BLOCK = 384  # tokens in fp32
+GPU_CHUNK_LOGITS = 1 << 26
 
 
 class Objective(NamedTuple):
@@ -39,23 +44,68 @@ def token_loss(
         return _TokenLoss.apply(torch.stack(states).to(weight.dtype), weight, targets, scale, objective, dtype)
 
 
-class _Softmax(NamedTuple):
-    """A softmax that is not yet divided by its sum: that is cheaper done to the states than to every logit."""
+class _Softmax:
+    """A chunk's softmax over the vocabulary, a block at a time. A column is one position of one pass."""
 
-    numerators: Tensor  # (vocabulary, positions)
-    sums: Tensor  # (positions,)
-    log_norm: Tensor  # (positions,): the logits' log-sum-exp, in nats
-    nll: Tensor  # (positions,)
+    def __init__(self, states: Tensor, blocks: Sequence[Tensor]) -> None:
+        """`states` is (passes, positions, width), and `blocks` are the output weight's rows."""
+        passes = len(states)
+        in_bits = (states.flatten(0, 1) / LN2).to(blocks[0].dtype)  # a power of two costs half as much as one of e
+        self.numerators = []  # each (block, columns), relative to the block's own maximum
+        self.differences = []  # each (block, 1, positions): the first pass's logits less the second's, in bits
+        tops, sums, weighted_differences = [], [], []
+        for block in blocks:
+            logits = product(block, in_bits)
+            by_pass = logits.unflatten(1, (passes, -1))
+            if passes == 2:
+                self.differences.append(by_pass[:, :1] - by_pass[:, 1:])
+            tops.append(logits.amax(0))
+            self.numerators.append(logits.sub_(tops[-1]).exp2_())
+            sums.append(logits.sum(0))
+            if passes == 2:
+                weighted_differences.append((by_pass * self.differences[-1]).sum(0).flatten())
 
-    @staticmethod
-    def of(logits: Tensor, gold: Tensor) -> "_Softmax":
-        """It overwrites `logits`, which are in bits, since a power of two costs half as much as one of e."""
-        gold_logit = logits.gather(0, gold)[0].float()
-        top = logits.amax(0)
-        numerators = logits.sub_(top).exp2_()
-        sums = numerators.sum(0).float()
-        log_norm = LN2 * top.float() + sums.log()
-        return _Softmax(numerators, sums, log_norm, log_norm - LN2 * gold_logit)
+        top = LN2 * torch.stack(tops).float()  # (blocks, columns)
+        log_norm = (top + torch.stack(sums).float().log()).logsumexp(0)
+        self.factors = (top - log_norm).exp()  # from numerators to probabilities
+        self.log_norm = log_norm.view(passes, -1)
+        if passes == 2:  # (passes, positions): the difference's mean under each pass's probabilities, in nats
+            self.mean_difference = LN2 * (torch.stack(weighted_differences) * self.factors).sum(0).view(2, -1)
+
+    def kl(self, symmetric: bool) -> Tensor:
+        """log p − log q is the logits' difference less that of their log norms."""
+        under_p, under_q = self.mean_difference
+        return (under_p - under_q) / 2 if symmetric else under_p - (self.log_norm[0] - self.log_norm[1])
+
+    def gradients(self, objective: Objective) -> Iterator[Tensor]:
+        """For each block's logits, the gradient of the log norms and of the KL. It overwrites the numerators.
+
+        KL(p‖q)'s is p·(difference − its mean under p) for p's logits, and q − p for q's.
+        """
+        dtype, device = self.numerators[0].dtype, self.factors.device
+        if self.differences:
+            weight = 2 * objective.kl_weight  # the caller halves everything, for the mean of two cross-entropies
+            forth, back = (weight / 2, weight / 2) if objective.symmetric else (weight, 0)
+            # One weight for each pass, made on the device, since a CUDA graph cannot copy from the host.
+            own = torch.linspace(forth, -back, 2, device=device)[:, None]
+            other = torch.linspace(back, forth, 2, dtype=dtype, device=device)[:, None]
+            slope = (LN2 * own).to(dtype)
+            offset = (other - own * self.mean_difference).to(dtype)
+        for index, factor in enumerate(self.factors.to(dtype)):
+            probabilities = self.numerators[index].mul_(factor)
+            if self.differences:
+                by_pass = probabilities.unflatten(1, (2, -1))
+                swapped = by_pass.flip(1)
+                by_pass.addcmul_(by_pass, offset.addcmul(slope, self.differences[index]))
+                by_pass.addcmul_(swapped, other, value=-1)
+            yield probabilities
+
+
+def _tiling(states: Tensor, vocabulary: int, dtype: torch.dtype) -> tuple[int, int]:
+    """The positions in a chunk, and the tokens in a block."""
+    if states.is_cpu:
+        return CPU_CHUNK // len(states), CPU_BLOCK * 4 // dtype.itemsize
+    return max(256, GPU_CHUNK_LOGITS // vocabulary // 64 * 64), vocabulary
 
 
 class _TokenLoss(torch.autograd.Function):
@@ -69,35 +119,40 @@ class _TokenLoss(torch.autograd.Function):
         objective: Objective,
         dtype: torch.dtype,  # of the products
     ) -> tuple[Tensor, Tensor]:
-        passes, positions, _ = states.shape
+        passes, positions, width = states.shape
         smoothing = objective.smoothing
         share = (scale / passes)[:, None]
         scaled = states * share
-        in_bits = (states / LN2).to(dtype)
-        output = weight.to(dtype)
-        nll, log_norm = states.new_empty(2, passes, positions)
+        chunk, block_size = _tiling(states, len(weight), dtype)
+        blocks = weight.to(dtype).split(block_size)
+
+        # Each target's row in each block, and what its logit's gradient gets there: nothing, in all blocks but one.
+        rows = targets - torch.arange(0, len(weight), block_size, device=weight.device)[:, None]  # (blocks, positions)
+        inside = (rows >= 0) & (rows < block_size)
+        gold_rows = rows * inside
+        gold_gradients = inside * (smoothing - 1)
+
+        log_norm = states.new_empty(passes, positions)
         kl = states.new_zeros(positions)
         d_states = torch.empty_like(states)
         d_weight = torch.zeros_like(weight) if ctx.needs_input_grad[1] else None
-
-        # On a CPU a chunk's logits should stay in the cache.
-        chunk = 192 if states.is_cpu else max(256, (1 << 26) // len(weight) // 64 * 64)
         for start in range(0, positions, chunk):
             span = slice(start, start + chunk)
-            gold = targets[None, span]
-            logits = [product(output, state[span]) for state in in_bits]  # each (vocabulary, chunk)
-            difference = logits[0] - logits[1] if passes == 2 else None
-            softmaxes = [_Softmax.of(some, gold) for some in logits]
-            if difference is not None:
-                kl[span] = _add_kl_gradient(softmaxes[0], softmaxes[1], difference, objective)
-            for index, softmax in enumerate(softmaxes):
-                nll[index, span] = softmax.nll
-                log_norm[index, span] = softmax.log_norm
-                sums = softmax.sums[:, None]
-                d_logits = softmax.numerators.scatter_add_(0, gold, ((smoothing - 1) * sums.T).to(dtype))  # times sums
-                d_states[index, span] = product(d_logits.T, output.T) / sums
+            softmax = _Softmax(states[:, span], blocks)
+            log_norm[:, span] = softmax.log_norm
+            if passes == 2:
+                kl[span] = softmax.kl(objective.symmetric)
+            inputs = scaled[:, span].flatten(0, 1).to(dtype)  # (columns, width)
+            d_inputs = states.new_zeros(inputs.shape)
+            golds = gold_rows[:, None, span].repeat(1, 1, passes)  # (blocks, 1, columns)
+            pulls = gold_gradients[:, None, span].repeat(1, 1, passes)
+            for index, d_logits in enumerate(softmax.gradients(objective)):
+                gold = golds[index]
+                d_logits.scatter_(0, gold, d_logits.gather(0, gold).add_(pulls[index]))
+                add_product(d_inputs, d_logits.T, blocks[index].T)
                 if d_weight is not None:
-                    add_product(d_weight, d_logits, (scaled[index, span] / sums).to(dtype).T)
+                    add_product(d_weight[index * block_size :][:block_size], d_logits, inputs.T)
+            d_states[:, span] = d_inputs.view(passes, -1, width)
 
         # Smoothing takes the same amount from every logit's gradient, which needs no pass over them.
         mean_weight = weight.mean(0)
@@ -106,6 +161,7 @@ class _TokenLoss(torch.autograd.Function):
             d_weight -= scaled.sum((0, 1)) * (smoothing / len(weight))
         ctx.gradients = d_states, d_weight
 
+        nll = log_norm - (states * weight[targets]).sum(-1)
         cross_entropies = nll.lerp(log_norm - states @ mean_weight, smoothing)  # (passes, positions)
         terms = torch.stack([nll[0], cross_entropies[0], cross_entropies[-1], kl]) @ scale
         ctx.mark_non_differentiable(terms)
@@ -114,31 +170,3 @@ class _TokenLoss(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
         return *(None if gradient is None else gradient * grad for gradient in ctx.gradients), None, None, None, None
-
-
-def _add_kl_gradient(first: _Softmax, second: _Softmax, difference: Tensor, objective: Objective) -> Tensor:
-    """Add the KL's gradient, times each softmax's sums, to its numerators, and return the KL.
-
-    `difference` is the first's logits less the second's, in bits. With d for it in nats, KL(p‖q) is d's mean under p
-    less the gap of the log norms. Its gradient is p·(d − that mean) for p's logits, and q − p for q's.
-    """
-    weight = 2 * objective.kl_weight  # the caller halves everything, for the mean of two cross-entropies
-    forth, back = (weight / 2, weight / 2) if objective.symmetric else (weight, 0)
-    p, q = first.numerators, second.numerators
-    ratio = first.sums / second.sums
-
-    pulled = p * difference
-    under_p = LN2 * pulled.sum(0) / first.sums
-    kl = under_p - (first.log_norm - second.log_norm)
-    under_q = torch.zeros_like(under_p)
-    if back:
-        pushed = difference.mul_(q)
-        under_q = LN2 * pushed.sum(0) / second.sums
-        kl = (under_p - under_q) / 2
-        pulled.addcmul_(q, ratio.to(q.dtype), value=-1 / LN2)  # forth and back are equal, so they share a term
-
-    q.addcmul_(q, (forth + back * under_q).to(q.dtype)).addcdiv_(p, ratio.to(p.dtype), value=-forth)
-    if back:
-        q.sub_(pushed, alpha=back * LN2)
-    p.addcmul_(p, (back - forth * under_p).to(p.dtype)).add_(pulled, alpha=forth * LN2)
-    return kl
