@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: install demo test test-all lint
+.PHONY: install demo test test-all lint gpu-check
 
 install: $(VENV)/.installed
 
@@ -25,3 +25,13 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
+
+# With PYTHON=..., it takes that Python as it is and installs nothing. For its options: make gpu-check ARGS=--help
+ifeq ($(origin PYTHON),file)
+GPU_PYTHON := $(BIN)/python
+gpu-check: install
+else
+GPU_PYTHON := $(PYTHON)
+endif
+gpu-check:
+	PYTHONPATH="$(CURDIR)/platform$${PYTHONPATH:+:$$PYTHONPATH}" $(GPU_PYTHON) benchmarks/gpu_check.py $(ARGS)

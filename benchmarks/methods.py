@@ -19,7 +19,6 @@ from mmtlab.training.batching import BatchPlan
 from mmtlab.workspace import Workspace
 
 METHODS = ["selective", "easy2hard", "imco"]
-IMCO_COST = 20  # ImCo takes this many times fewer updates, since each is far more work
 
 
 def methods(bench: Bench) -> Figures:
@@ -53,10 +52,11 @@ def _write_job(bench: Bench) -> Path:
     _write_images(folder / "drawn/train", len(pairs), first_seed=len(pairs))
     _write_images(folder / "drawn/valid", min(len(pairs), VALID_ROWS), first_seed=len(pairs))
     updates = bench.updates or (300 if bench.gpu else 20)
+    imco_updates = math.ceil(updates / (10 if bench.gpu else 20))  # each is far more work
     imco = {
         "imagine": {"generator": "folder", "folder": str(folder / "drawn")},
         "gate": "fixed",
-        "train": {"max_updates": math.ceil(updates / IMCO_COST)},
+        "train": {"max_updates": imco_updates},
     }
     # On so few rows an epoch is a few updates, and a validation after each would not be a real training's share.
     train = {"max_updates": updates, "validate_every": 60, "patience": None}

@@ -21,17 +21,25 @@ from PIL import Image
 from safetensors.torch import load_file
 
 import tiny_models
+from faulty_parts import breaks, dies, hangs, measured, reads_the_report
 from helpers import ROOT
 from mmtlab.cli import app
 from mmtlab.cores import usable_cores
+from mmtlab.job.load import preset_names
 from mmtlab.toy.clip import CONFIG
 
 sys.path.append(str(ROOT / "benchmarks"))
 
+import captured
+import gpu_check
+import imco_memory
 import run as benchmarks
 from bench import Bench, Skipped, Timed, new_python, timed
 from fairseq_peer import Fairseq
+from gpu_part import Part
+from gpu_report import Bound, Outcome, Report
 from inputs import made_up_pairs, write_jpegs
+from stand_in import trainer_of
 
 TINY = (
     "model={width: 16, ffn: 32, heads: 2, encoder_layers: 1, decoder_layers: 1}",
@@ -40,6 +48,7 @@ TINY = (
     "tracking.enabled=false",
 )
 TINY_IMCO = "variants.imco.fusion={blocks: 1, queries: 2, width: 16}"
+PARTS = {part.name: part for part in gpu_check.PARTS}
 ROWS = {"train": 40, "val": 6, "test_2016_flickr": 5}
 
 
@@ -203,6 +212,149 @@ def test_run_refuses_bad_options(arguments, cause, capsys):
     with pytest.raises(SystemExit):
         benchmarks.main(arguments)
     assert cause in capsys.readouterr().err
+
+
+def test_every_preset_that_can_be_captured_is_compared(bench):
+    outcome = PARTS["captured"].outcome(replace(bench, count=3, overrides=(*TINY, TINY_IMCO)))
+    assert outcome.status == "passed", outcome
+    gaps = {name: value for name, value in outcome.figures.items() if name.endswith("_gap")}
+    assert gaps == {f"{name}_gap": 0 for name in preset_names() if name != "imco_pretrained"}
+
+
+@pytest.mark.parametrize("fault", ["other gradients", "no capture"])
+def test_a_faulty_capture_fails_its_preset_alone(bench, monkeypatch, fault):
+    def faulty(job, *arguments):
+        spoilt = job.method == "gated" and job.train.cuda_graphs
+        if spoilt and fault == "other gradients":
+            job = job.changed(train={"lr": 20 * job.train.lr})
+        trainer = trainer_of(job, *arguments)
+        if spoilt and fault == "no capture":
+            raise RuntimeError("operation not permitted when stream is capturing")
+        return trainer
+
+    monkeypatch.setattr(captured, "preset_names", lambda: ["gated", "transformer"])
+    monkeypatch.setattr(captured, "trainer_of", faulty)
+    outcome = PARTS["captured"].outcome(replace(bench, count=3))
+    assert (outcome.status, outcome.reason) == ("failed", "Out of bounds: gated_gap.")
+    assert outcome.figures["transformer_gap"] == 0
+
+
+def test_a_step_that_a_gpu_did_not_capture_fails(bench, monkeypatch, capsys):
+    monkeypatch.setattr(captured, "preset_names", lambda: ["transformer"])
+    outcome = PARTS["captured"].outcome(replace(bench, count=3, gpu=not torch.cuda.is_available()))
+    assert outcome.status == "failed"
+    assert "did not follow train.cuda_graphs=True" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("name", ["imco_memory", "imco_in_24_gb"])
+def test_imco_has_two_whole_images_for_every_row(bench, name):
+    outcome = PARTS[name].outcome(replace(bench, updates=1, overrides=(*TINY, TINY_IMCO)))
+    assert outcome.status == "passed", outcome
+    assert outcome.figures["features_gb"] == ROWS["train"] * 2 * 256 * 768 * 2 / 1e9
+    assert outcome.figures["peak_gb"] > outcome.figures["features_gb"]
+
+
+@pytest.mark.parametrize(("total", "allowed", "share"), [(80e9, 23e9, 0.3), (16e9, 15e9, 1)])
+def test_the_small_card_leaves_room_for_the_context(monkeypatch, total, allowed, share):
+    fractions = []
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda: (total, total))
+    monkeypatch.setattr(torch.cuda, "set_per_process_memory_fraction", fractions.append)
+    assert imco_memory.limit_to_a_small_card() == share
+    assert fractions == [allowed / total]
+
+
+def test_the_quick_recipe_fails_where_nothing_was_learnt(bench):
+    outcome = PARTS["quick_recipe"].outcome(bench)
+    assert (outcome.status, outcome.reason) == ("failed", "Out of bounds: valid_bleu.")
+    assert outcome.figures["translate_other_lines"] == outcome.figures["translate_gap"] == 0
+    (job,) = bench.folder.glob("quick-recipe/runs/*/job.yaml")
+    assert "ema: 0.999" in job.read_text()
+
+
+def test_a_missed_target_informs_and_an_absent_figure_fails(bench):
+    part = Part(measured, 1, checks=(Bound("ratio", most=2),), targets=(Bound("ratio", least=5),))
+    outcome = part.outcome(bench)
+    assert outcome.status == "passed"
+    assert outcome.text("part").endswith("2  check at most 2: met  target at least 5: missed")
+    assert replace(part, checks=(Bound("absent", least=0),)).outcome(bench).status == "failed"
+
+
+@pytest.mark.parametrize(
+    ("statuses", "passed"),
+    [("passed,skipped", True), ("skipped", False), ("passed,failed", False), ("passed,not run", False)],
+)
+def test_when_a_report_passes(statuses, passed):
+    parts = {status: Outcome(status=status) for status in statuses.split(",")}
+    assert Report(device="CPU", versions={}, parts=parts).passed == passed
+
+
+def test_the_check_carries_on_and_reports_after_each_part(bench):
+    file = bench.folder / "report.json"
+    parts = [Part(breaks, 200), Part(dies, 200), Part(hangs, 10), Part(reads_the_report, 200)]
+    report = gpu_check.check(parts, replace(bench, python=new_python), file)
+    broken, dead, hung, reader = report.parts.values()
+    assert (broken.reason, broken.log.splitlines()[0]) == ("RuntimeError: no kernel image", "from a child")
+    assert dead.reason == "Its process died with status -9."
+    assert hung.reason.startswith("It took over 10 s")
+    assert not psutil.pid_exists(int(hung.log)) or psutil.Process(int(hung.log)).status() == psutil.STATUS_ZOMBIE
+    assert reader.figures == {"failed": 3, "not run": 1}
+    assert json.loads(file.read_text())["passed"] is False
+    assert file.with_suffix(".txt").read_text().startswith("Not passed on CPU: 3 failed, 1 passed.")
+
+
+def test_without_time_a_benchmark_is_skipped_and_a_check_is_not_passed(bench):
+    parts = [PARTS["methods"], PARTS["captured"]]
+    report = gpu_check.check(parts, bench, bench.folder / "report.json", minutes=0)
+    assert [outcome.status for outcome in report.parts.values()] == ["skipped", "not run"]
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without a GPU")
+def test_the_check_refuses_a_machine_without_a_gpu(capsys):
+    with pytest.raises(SystemExit):
+        gpu_check.main([])
+    assert "finds no GPU" in capsys.readouterr().err
+
+
+def test_the_check_needs_only_what_a_bare_gpu_machine_has(bench, tmp_path):
+    absent = ["ray", "mlflow", "optuna", "open_clip", "diffusers", "nltk", "sacremoses"]
+    (tmp_path / "sitecustomize.py").write_text(f"import sys; sys.modules.update(dict.fromkeys({absent}))")
+    env = os.environ | {"PYTHONPATH": os.pathsep.join([str(tmp_path), str(ROOT / "platform")])}
+    names = ["quick_recipe", "extraction", "training", "drawing", "sweep_gain"]
+    options = [*options_of(bench), "--allow-cpu", "--minutes", "30", "--report", tmp_path / "report.json"]
+    options.remove("tracking.enabled=false")
+    done = subprocess.run([sys.executable, gpu_check.__file__, *names, *options], env=env, capture_output=True)
+    assert done.returncode == 1, done.stderr
+    parts = json.loads((tmp_path / "report.json").read_text())["parts"]
+    assert {name: part["reason"].partition(". ")[0] for name, part in parts.items()} == {
+        "quick_recipe": "Out of bounds: valid_bleu.",
+        "extraction": "open_clip is not installed.",
+        "training": "No --fairseq was given",
+        "drawing": "diffusers is not installed.",
+        "sweep_gain": "ray is not installed.",
+    }
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(3600)
+def test_the_whole_check(bench, clip, tmp_path, monkeypatch):
+    """With fairseq's parts where it is named, and each program in a process of its own."""
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    fairseq = ["--fairseq", folder] if (folder := os.environ.get("MMTLAB_TEST_FAIRSEQ")) else []
+    options = [*options_of(bench), *fairseq, "--count", "2", "--minutes", "60", "--allow-cpu"]
+    with_images = ["extraction", "drawing", clip, *tiny_models.sdxl(tmp_path / "sdxl")]
+    others = [name for name in PARTS if name not in with_images]
+    parts = {}
+    for name, words, status in (("images", with_images, 0), ("others", others, 1)):
+        places = ["--folder", str(bench.folder / name), "--report", str(tmp_path / f"{name}.json")]
+        assert gpu_check.main([*words, *options, *places]) == status
+        parts |= Report.model_validate_json((tmp_path / f"{name}.json").read_text()).parts
+    expected = dict.fromkeys(PARTS, "passed") | {"quick_recipe": "failed"}
+    if not fairseq:
+        expected |= dict.fromkeys(["training", "whole_run", "translation"], "skipped")
+    assert {name: part.status for name, part in parts.items()} == expected
+    for part in parts.values():
+        assert all(part.figures[verdict.figure] is not None for verdict in part.checks + part.targets)
+    assert not list(bench.folder.glob("**/mlflow.db"))
 
 
 @pytest.mark.slow
