@@ -137,3 +137,18 @@ class Translations(Stored):
     attention: list[list[float]] | None = None  # each row's weights over a square grid
     real_images: list[str] | None = None
     drawn_images: list[str] | None = None
+    more_references: list[list[str]] | None = None  # each row's further ones
+    sentence_seen: list[bool] | None = None  # whether training had the row's sentence; version 0.1 did not record it
+    image_seen: list[bool] | None = None  # or its image, if the model reads real images
+
+    @property
+    def all_references(self) -> list[tuple[str, ...]]:
+        more = self.more_references or [[] for _ in self.references]
+        return [(first, *rest) for first, rest in zip(self.references, more, strict=True)]
+
+    @property
+    def seen(self) -> list[bool] | None:
+        """For each row, whether training had its sentence or its image."""
+        if self.sentence_seen is None or self.image_seen is None:
+            return self.sentence_seen
+        return [sentence or image for sentence, image in zip(self.sentence_seen, self.image_seen, strict=True)]

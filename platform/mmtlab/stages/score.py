@@ -14,6 +14,7 @@ from mmtlab.runs.events import Decoded
 from mmtlab.runs.results import Results, Scores, Scoring, Search, Training, Translations
 from mmtlab.runs.run import Run
 from mmtlab.stages.imagine import drawn_images
+from mmtlab.stages.seen import images_seen, sentences_seen
 
 
 def scorer_of(job: Job) -> Scorer:
@@ -30,9 +31,9 @@ def score(run: Run, decoded: Mapping[str, Decoded]) -> Results:
     for split, written in decoded.items():
         rows = run.corpus.splits[split]
         sources = [row.source for row in rows]
-        references = [row.target for row in rows]
+        references = [row.references for row in rows]
         scores[split] = Scores(
-            **scorer(written.hypotheses, references, job.evaluate.metrics, sources),
+            **scorer(written.hypotheses, references, job.evaluate.metrics, sources, job.data.source),
             **words(rows, written.hypotheses),
             contrastive_accuracy=written.contrastive,
             rows=len(rows),
@@ -43,12 +44,15 @@ def score(run: Run, decoded: Mapping[str, Decoded]) -> Results:
         translations[split] = Translations(
             ids=[row.line for row in rows],
             sources=sources,
-            references=references,
+            references=[row.target for row in rows],
             hypotheses=written.hypotheses,
             probes=written.probes,
             attention=written.attention,
             real_images=run.real.paths_of(split) if run.real else None,
             drawn_images=drawn.paths_of(split) if drawn else None,
+            more_references=[list(row.more_targets) for row in rows] if any(row.more_targets for row in rows) else None,
+            sentence_seen=sentences_seen(run.corpus, split),
+            image_seen=images_seen(run, split),
         )
     results = Results(
         method=job.method,
@@ -73,7 +77,8 @@ def score(run: Run, decoded: Mapping[str, Decoded]) -> Results:
 
 def _probe_scores(scorer: Scorer, words: WordCheck, rows: list[Row], written: Decoded) -> dict[str, dict[str, float]]:
     """Each probe's means over its permutations."""
-    references, means = [row.target for row in rows], {}
+    references = [row.references for row in rows]
+    means = {}
     for probe, permutations in written.probes.items():
         each = [{"bleu": scorer(lines, references)["bleu"], **words(rows, lines)} for lines in permutations]
         means[probe] = {metric: fmean(one[metric] for one in each) for metric in each[0]}
@@ -87,8 +92,9 @@ def _notes(run: Run, training: Training, diagnostics: Mapping[str, Distribution]
     if dropped := [split for split, reasons in corpus.left_out.items() if "no image" in reasons]:
         kept = ", ".join(f"{split} {len(corpus.splits.get(split, []))} of {corpus.lines[split]}" for split in dropped)
         notes.append(f"Only rows with an image were kept ({kept}), so scores are not comparable with published ones.")
-    if run.masker.words or run.masker.keep_first:
-        notes.append("The source was masked.")
+    if run.masker.hides:
+        changed = ", ".join(f"{split} {corpus.masked[split]} of {len(rows)}" for split, rows in corpus.splits.items())
+        notes.append(f"The source was masked. Rows changed: {changed}.")
     if run.job.multimodal and run.job.vision.random_weights:
         notes.append(f"The image encoder of {method} has random weights.")
     unrelated, gate = diagnostics.get("cosine_unrelated_after_ot"), diagnostics.get("fusion_gate")
@@ -106,6 +112,6 @@ def _notes(run: Run, training: Training, diagnostics: Mapping[str, Distribution]
 def _protocol(run: Run) -> str | None:
     """The corpus and languages, if the data and the scoring are those of the published tables."""
     job, data = run.job, run.job.data
-    changed = data.train or run.masker.words or run.masker.keep_first or job.pretrained or not data.tokenized
+    changed = data.train or run.masker.hides or job.pretrained or not data.tokenized or job.evaluate.tokenizer
     partial = any("no image" in reasons for reasons in run.corpus.left_out.values())
     return None if changed or partial else f"{data.corpus} {data.source}-{data.target}"
