@@ -1,70 +1,196 @@
-import csv
-import io
+"""Scores through the commands and the score stage, and the significance test on simulated systems."""
+
 import json
-import os
 import random
 import subprocess
 import sys
+import unicodedata
 from pathlib import Path
 from statistics import fmean
 
 import numpy as np
 import pytest
 
-from helpers import ROOT, browser_page, cli, cli_json, mlflow_runs, run_inline, with_clip
-from mmtlab import InputError, RunError
+import mmtlab
+from ambiguous import command, command_json
+from helpers import run_inline
+from mmtlab import InputError
 from mmtlab.corpus.rows import Row
-from mmtlab.corpus.text import read_lines
 from mmtlab.evaluation import comet
-from mmtlab.evaluation.metrics import Scorer
+from mmtlab.evaluation.sufficient import bleu_of
 from mmtlab.evaluation.words import WordCheck
 from mmtlab.reports import significance
-from mmtlab.reports.compare import compare
-from mmtlab.reports.systems import grouped, read_outputs, read_run
-from mmtlab.reports.tables import Table, render
+
+BY_HEART = """
+data: {corpus: table, train: train.tsv, valid: test.tsv, test: {mine: test.tsv}, source: en, target: de}
+subwords: {merges: 200}
+model: {width: 32, ffn: 64, heads: 2, encoder_layers: 1, decoder_layers: 1, dropout: 0, pre_norm: true}
+train: {tokens_per_update: 128, batch_tokens: 128, max_updates: 80, lr: 0.02, warmup: 10, schedule: linear,
+  validate_every: 80, average: 1, cpus: 1}
+evaluate: {beam: 1}
+tracking: {enabled: false}
+"""
+FRENCH = {
+    "The woman's cat is on the roof.": "Le chat de la femme n'est pas sur l'arbre.",
+    'A boy shouts "stop" now.': 'Un garçon crie "stop" à l\'homme.',
+}
+FRENCH_TOKENS = {
+    "the woman &apos;s cat is on the roof .": "le chat de la femme n&apos; est pas sur l&apos; arbre .",
+    "a boy shouts &quot; stop &quot; now .": "un garçon crie &quot; stop &quot; à l&apos; homme .",
+}
 
 
-def spoilt(lines: list[str], share: float, seed: int = 0, joint: str = " ") -> list[str]:
-    rng = random.Random(seed)
-    return [joint.join(w for w in (line.split() if joint else line) if rng.random() > share) for line in lines]
+@pytest.fixture(autouse=True)
+def in_own_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
 
 
-def comparison_of(*runs: dict) -> dict:
-    return compare(
-        grouped([read_run(Path(run["dir"]), Path(run["translations"]["valid"]).parent.name) for run in runs])
+def write(name: str, lines) -> None:
+    Path(name).write_text("".join(f"{line}\n" for line in lines), encoding="utf-8")
+
+
+def write_table(name: str, pairs) -> None:
+    write(name, ["source\ttarget", *map("\t".join, pairs)])
+
+
+def learn(pairs, overrides: str) -> dict:
+    """Train a model that knows these pairs by heart, and test it on them."""
+    write_table("train.tsv", list(pairs) * 4)
+    write_table("test.tsv", pairs)
+    Path("job.yaml").write_text(BY_HEART)
+    return command_json(f"run job.yaml --inline {overrides}")["runs"][0]
+
+
+def bleu_by_system(arguments: str) -> dict[str, float]:
+    result = command_json(f"compare {arguments}")
+    return {system["name"]: system["scores"][result["judged_on"][0]]["bleu"]["mean"] for system in result["systems"]}
+
+
+@pytest.mark.parametrize("tokenizer", ["13a", "intl", "none"])
+def test_score_with_two_references_equals_the_sacrebleu_command(tokenizer):
+    rng = random.Random(0)
+    words = ["Ein", "Hund,", "läuft", "über", "die", "„Wiese“", "heute."]
+    for name in ("hyp", "one", "two"):
+        write(name, [" ".join(word for word in words if rng.random() > 0.2) for _ in range(20)])
+    ours = command_json(f"score --hyp hyp --ref one --ref two --lang de --tokenizer {tokenizer}")
+    arguments = f"one two -i hyp -m bleu chrf ter -w 8 -tok {tokenizer}".split()
+    theirs = json.loads(subprocess.check_output([sys.executable, "-m", "sacrebleu", *arguments]))
+    assert [ours[name] for name in ("bleu", "chrf", "ter")] == pytest.approx([entry["score"] for entry in theirs])
+    assert list(ours["signatures"].values()) == [entry["signature"] for entry in theirs]
+
+
+@pytest.mark.parametrize("language", ["ja", "JA", "jpn_Jpan", "ja_XX"])
+def test_japanese_against_itself_scores_100(language):
+    write("ref", ["黒い猫が屋根の上で寝ている。", "二人の男が川で魚を釣っている。"])
+    assert command_json(f"score --hyp ref --ref ref --lang {language}")["bleu"] == pytest.approx(100)
+
+
+@pytest.mark.parametrize("language", ["zh", "ZH", "cmn", "zho_Hans"])
+def test_score_and_compare_take_any_spelling_of_chinese(language):
+    write("ref", ["一只黑猫在屋顶上睡觉"])
+    write("hyp", ["一只黑猫在屋顶上睡着"])
+    expected = pytest.approx(100 * (9 / 10 * 8 / 9 * 7 / 8 * 6 / 7) ** 0.25)
+    assert command_json(f"score --hyp hyp --ref ref --lang {language}")["bleu"] == expected
+    assert bleu_by_system(f"a=hyp b=ref --ref ref --lang {language}") == {"a": expected, "b": pytest.approx(100)}
+
+
+@pytest.mark.parametrize("references", ["--ref same --ref other", "--ref other --ref same"])
+def test_a_second_reference_counts_in_either_order(references):
+    write("same", ["Zwei Hunde spielen im hohen Gras."])
+    write("other", ["Auf der Wiese tollen Welpen herum."])
+    assert command_json(f"score --hyp same {references} --lang de")["bleu"] == pytest.approx(100)
+    assert bleu_by_system(f"same {references} --lang de") == {"same": pytest.approx(100)}
+
+
+def test_a_job_and_compare_use_every_reference_of_a_test_set():
+    pairs = {"Two dogs play outside.": "Zwei Hunde spielen im Gras.", "A cat sleeps here.": "Hier schläft eine Katze."}
+    write("src", pairs)
+    write("same", pairs.values())
+    write("other", ["Auf der Wiese tollen Welpen herum", "Der Kater ruht sich aus"])
+    run = learn(
+        pairs.items(),
+        "'data.test.two={source: src, target: [other, same]}' 'data.test.one={source: src, target: other}'",
     )
+    assert run["scores"]["two"]["bleu"] == pytest.approx(100) and "nrefs:2" in run["scores"]["two"]["signature"]
+    assert run["scores"]["one"]["bleu"] == 0
+    assert bleu_by_system("transformer same --split two") == pytest.approx({"transformer": 100, "same": 100})
+    assert bleu_by_system("transformer --split one --ref same --ref other") == pytest.approx({"transformer": 100})
+    with pytest.raises(InputError, match="different rows of 'one'"):
+        command("compare transformer --split one --ref same")
 
 
-@pytest.mark.parametrize(
-    ("file", "ours", "theirs"),
-    [
-        ("multi30k/data/task1/tok/val.lc.norm.tok.de", "--lang de --tokenized", "-tok none"),
-        ("multi30k/data/task1/raw/val.fr.gz", "--lang fr", "-l en-fr"),
-        ("multi30k/data/task1/raw/val.cs.gz", "--lang cs", "-l en-cs"),
-        ("3AM/data/val.zh", "--lang zh", "-l en-zh --ter-normalized --ter-asian-support"),
-    ],
-)
-def test_scores_equal_the_sacrebleu_command(data, tmp_path, file, ours, theirs):
-    references = read_lines(data / file)[:200]
-    (tmp_path / "ref").write_text("\n".join(references) + "\n")
-    (tmp_path / "hyp").write_text("\n".join(spoilt(references, 0.2, joint="" if "zh" in ours else " ")) + "\n")
-    scores = cli_json("score", "--hyp", "hyp", "--ref", "ref", *ours.split(), cwd=tmp_path)
-    command = [sys.executable, "-m", "sacrebleu", *f"ref -i hyp -m bleu chrf ter -w 8 {theirs}".split()]
-    expected = json.loads(subprocess.run(command, cwd=tmp_path, capture_output=True, check=True).stdout)
-    assert [scores[name] for name in ("bleu", "chrf", "ter")] == pytest.approx([entry["score"] for entry in expected])
-    assert list(scores["signatures"].values()) == [entry["signature"] for entry in expected]
+def test_raw_text_beside_tokenised_under_a_regional_code():
+    write_table("raw.tsv", FRENCH.items())
+    write("raw.en", FRENCH)
+    write("raw.fr", FRENCH.values())
+    write("tok.fr", FRENCH_TOKENS.values())
+    run = learn(FRENCH_TOKENS.items(), "data.target=fr-FR data.text=tokenized data.test.mine=raw.tsv")
+    assert run["scores"]["mine"]["bleu"] == pytest.approx(100)
+    assert "n'est pas sur l'arbre." in command("translate transformer --input raw.en")
+    assert bleu_by_system("transformer rival=raw.fr --split valid") == pytest.approx({"transformer": 100, "rival": 100})
+    for hypotheses, references in (("raw.fr", "tok.fr"), ("tok.fr", "raw.fr")):
+        scores = command_json(f"score --hyp {hypotheses} --ref {references} --lang fr_XX --tokenized")
+        assert scores["bleu"] == pytest.approx(100)
+    assert command_json("run job.yaml data.target=es-419 --until prepare --inline")["until"] == "prepare"
 
 
-def test_meteor_equals_nltks_own():
-    from nltk.translate.meteor_score import meteor_score
+def test_run_score_and_compare_agree_on_text_that_is_not_composed():
+    pairs = {
+        "A girl reads a book.": "एक ल\u095cकी किताब प\u095d रही है।",
+        "A tall tree is here.": "यहाँ एक ब\u095cा पे\u095c है।",
+    }
+    write("ref", pairs.values())
+    assert not unicodedata.is_normalized("NFC", Path("ref").read_text(encoding="utf-8"))
+    run = learn(pairs.items(), "data.target=hi")
+    scored = command_json("score --ref ref --lang hi --hyp", run["translations"]["mine"])
+    compared = bleu_by_system("transformer rival=ref --ref ref")
+    assert [run["scores"]["mine"]["bleu"], scored["bleu"], *compared.values()] == pytest.approx([100] * 4)
 
-    scorer, pairs = Scorer("en", True), [("the big dogs run home", "a large dog runs home"), ("hello", "two men cook")]
-    try:
-        scorer.require(["meteor_nltk"])
-    except InputError as error:
-        pytest.skip(str(error))
-    expected = 100 * fmean(meteor_score([reference.split()], hypothesis.split()) for hypothesis, reference in pairs)
-    assert scorer(*zip(*pairs, strict=True), ["meteor_nltk"])["meteor_nltk"] == pytest.approx(expected)
+
+def test_word_accuracy_tells_words_apart_by_their_vowel_signs():
+    senses = {"cat": ("बिल्ला", "बिल्ली"), "hen": ("मुर्गा", "मुर्गी"), "donkey": ("गधा", "गधी")}
+    frames = {"The {} is here.": "एक {} यहाँ है", "The {} was there.": "वह {} वहाँ था"}
+    pairs = [
+        (english.format(word), hindi.format(sense))
+        for word in senses
+        for sense in senses[word]
+        for english, hindi in frames.items()
+    ]
+    assert learn(pairs, "data.target=hi evaluate.words=[cat,hen,donkey]")["scores"]["mine"]["word_accuracy"] == 50
+
+
+def test_a_chinese_source_is_masked_and_the_note_counts_the_rows():
+    pairs = {"一辆蓝色的汽车停在路边。": "A blue car is parked.", "两个孩子在海边玩。": "Two children play by the sea."}
+    run = learn(pairs.items(), "data.source=zh data.target=en data.mask.words=[蓝色] train.max_updates=2")
+    assert "The source was masked. Rows changed: train 4 of 8, valid 1 of 2, mine 1 of 2." in run["notes"]
+    rows = json.loads(Path(run["translations"]["mine"]).with_suffix(".json").read_text(encoding="utf-8"))
+    assert rows["sources"] == ["一辆[mask]的汽车停在路边。", "两个孩子在海边玩。"]
+
+
+def test_comet_gets_sources_detokenised_in_their_own_language(monkeypatch):
+    """COMET's own environment takes minutes to install, so this looks only at what would be sent to it."""
+    sent = []
+    monkeypatch.setattr(comet, "require", lambda: None)
+    monkeypatch.setattr(comet, "_run", lambda rows: sent.extend(row["src"] for row in rows) or [0.5] * len(rows))
+    write("src", FRENCH_TOKENS.values())
+    write("ref", FRENCH_TOKENS)
+    files = "--ref ref --src src --lang en --src-lang fr --tokenized"
+    command(f"score --hyp ref {files} --metrics comet")
+    assert command_json(f"compare ref {files} --test-metric comet")["systems"][0]["intervals"]["test"][0] > 49.9
+    pairs = [(french, english) for english, french in FRENCH_TOKENS.items()]
+    learn(pairs, "data.source=fr data.target=en data.text=tokenized evaluate.metrics=comet train.max_updates=2")
+    assert set(sent) == {"le chat de la femme n'est pas sur l'arbre.", 'un garçon crie "stop" à l\'homme.'}
+
+
+def test_compare_scores_again_with_another_tokenizer():
+    pairs = {"A dog runs.": "Ein großer Hund rennt.", "A cat sleeps.": "Eine kleine Katze schläft."}
+    write_table("other.tsv", [(source, target.replace("e", "a", 1)) for source, target in pairs.items()])
+    run = learn(pairs.items(), "data.test.mine=other.tsv")
+    by_character = mmtlab.run("job.yaml", ["data.test.mine=other.tsv", "evaluate.tokenizer=char"], inline=True)["runs"][
+        0
+    ]
+    assert by_character["scores"]["mine"]["bleu"] > run["scores"]["mine"]["bleu"] + 10
+    assert bleu_by_system("transformer --tokenizer 13a") == {"transformer": run["scores"]["mine"]["bleu"]}
 
 
 @pytest.mark.parametrize(("metric", "fix"), [("comet", "mmtlab setup-comet"), ("meteor_15", "MMTLAB_METEOR_JAR")])
@@ -74,12 +200,6 @@ def test_a_metric_that_cannot_run_is_refused_before_training(small, monkeypatch,
     with pytest.raises(InputError, match=fix):
         run_inline(small, f"evaluate.metrics={metric}")
     assert not (small.parent / "workspace/runs").exists()
-
-
-@pytest.mark.parametrize("references", [[["a", "b"]], [["a"], ["b"]], ["a"], []])
-def test_nested_or_miscounted_references_are_refused(references):
-    with pytest.raises(InputError):
-        Scorer("de", False)(["a", "b"], references)
 
 
 def test_masked_word_accuracy():
@@ -92,14 +212,6 @@ def test_masked_word_accuracy():
     assert WordCheck(rows, [])(rows[2:4], ["ein rot bus", "ein rot hat"]) == {"word_accuracy": 50}
 
 
-@pytest.mark.parametrize("share", [0, 0.3, 0.7, 0.95, 1])
-def test_vectorised_bleu_is_sacrebleus(share):
-    references, bleu = [f"the {n} dogs run over a green field ." for n in range(30)], Scorer("en", True).bleu
-    hypotheses = spoilt(references, share)
-    ours = significance.resampled(significance.sentence_statistics(bleu, hypotheses, references))[0]
-    assert ours == pytest.approx(bleu.corpus_score(hypotheses, [references]).score)
-
-
 def simulated(rng, seeds: int, seed_spread: float, gain: float = 0, rows: int = 200):
     """Two systems on a fresh test set. Each sentence suits one a little better, and each seed has its own luck."""
     lengths, hardness = rng.integers(6, 20, rows), rng.normal(0, 0.1, rows)
@@ -109,10 +221,10 @@ def simulated(rng, seeds: int, seed_spread: float, gain: float = 0, rows: int = 
         matches = rng.binomial(totals, (0.65 + luck).clip(0, 1)[..., None] ** np.arange(1, 5))
         fixed = np.broadcast_to(np.column_stack([lengths, lengths, totals]), (seeds, rows, 6))
         systems.append(np.concatenate([fixed[..., :2], matches, fixed[..., 2:]], -1))
-    return significance.difference(*significance.resampled(np.array(systems)))
+    return significance.difference(*bleu_of(significance.resampled(np.array(systems))))
 
 
-@pytest.mark.parametrize(("seeds", "seed_spread"), [(1, 0.006), (2, 0.01), (3, 0), (3, 0.007), (3, 0.03)])
+@pytest.mark.parametrize(("seeds", "seed_spread"), [(2, 0.01), (3, 0), (3, 0.007), (3, 0.03)])
 def test_false_positives_stay_at_the_nominal_level(seeds, seed_spread):
     """A seed spread of 0.007 is about 1 BLEU."""
     rng = np.random.default_rng(0)
@@ -124,89 +236,27 @@ def test_a_real_gain_is_found():
     assert fmean(simulated(rng, 3, 0.004, gain=0.04).p < 0.05 for _ in range(40)) > 0.9
 
 
+def test_one_seed_has_no_spread():
+    assert not simulated(np.random.default_rng(0), 1, 0.01).has_spread
+
+
+def test_an_interval_excludes_zero_just_when_the_test_rejects():
+    rng = np.random.default_rng(0)
+    estimates = [simulated(rng, 3, 0.004, gain=0.02) for _ in range(40)]
+    assert {estimate.p < 0.05 for estimate in estimates} == {True, False}
+    assert all((estimate.interval[0] > 0) == (estimate.p < 0.05) for estimate in estimates)
+
+
+def test_without_sentence_noise_the_test_is_students():
+    from scipy import stats
+
+    first, second = np.array([7.1, 7.9, 7.3]), np.array([5.1, 6.3, 5.2])
+    ours = significance.difference(*(np.tile(scores[:, None], 1001) for scores in (first, second)))
+    theirs = stats.ttest_ind(first, second)
+    assert ours.p == pytest.approx(theirs.pvalue, abs=2e-4)
+    assert ours.interval == pytest.approx(tuple(theirs.confidence_interval()), abs=1e-2)
+
+
 def test_holm():
     assert significance.holm([0.04, 0.01, 0.03]) == pytest.approx([0.06, 0.03, 0.06])
-
-
-def test_verdicts(trained):
-    text_only, gated, permuted = trained("transformer"), trained("gated"), trained("gated", "vision.permuted=true")
-    both = comparison_of(text_only, gated, permuted)
-    assert [verdict["label"] for verdict in both["verdicts"].values()] == ["helps"]
-    assert {test["kind"] for test in both["tests"]} == {"text_only", "permuted", "shuffled"}
-    assert both["differences"]["vision.permuted"] == {"gated (1)": False, "gated (2)": True}
-    assert "not significant" in comparison_of(text_only, permuted)["verdicts"]["gated"]["sentence"]
-    assert comparison_of(trained("rdrop"), gated)["verdicts"]["gated"]["label"] == "no control"
-
-
-def test_different_rows_or_signatures_are_refused(small):
-    first = run_inline(small)["runs"][0]
-    with pytest.raises(InputError, match="different signatures"):
-        comparison_of(first, run_inline(small, "data.text=tokenized")["runs"][0])
-    with pytest.raises(InputError, match="different rows of 'mine'"):
-        comparison_of(first, run_inline(small, f"data.test.mine={small.parent}/valid.tsv", "seed=2")["runs"][0])
-
-
-def test_other_systems_files_with_seeds(trained, tmp_path):
-    run = trained("transformer")
-    references = json.loads(Path(run["translations"]["test"]).with_suffix(".json").read_text())["references"]
-    for seed in (1, 2):
-        (tmp_path / str(seed)).write_text("\n".join(spoilt(references, 0.01, seed)) + "\n")
-    result = compare(
-        grouped(read_outputs([run["dir"], f"theirs={tmp_path}/1", f"theirs={tmp_path}/2"], None, None, None))
-    )
-    assert result["systems"][1]["scores"]["test"]["bleu"]["std"] > 0
-    assert [(test["system"], test["against"], test["significant"]) for test in result["tests"]] == [
-        ("theirs", "transformer", True)
-    ]
-
-
-def test_users_text_stays_text_in_tables():
-    tables = [Table("Scores", ["system", "bleu"], [["=SUM(A1) <b>50%_|[red]", "-1.50 ± 0.20"]])]
-    assert list(csv.reader(io.StringIO(render(tables, [], "csv"))))[1] == [
-        "Scores",
-        "'=SUM(A1) <b>50%_|[red]",
-        "bleu",
-        "-1.50",
-        "0.20",
-    ]
-    assert r"\textless{}b\textgreater{}50\%\_" in render(tables, [], "latex")
-    assert r"\<b\>50%\_\|\[red\]" in render(tables, [], "markdown")
-    assert "<b>50%_|[red]" in render(tables, [], "text")
-
-
-def test_the_report_in_a_browser(small, toy):
-    test, workspace = small.parent / "test.tsv", small.parent / "workspace"
-    test.write_text(test.read_text().replace(" is a ", " <script>document.title='ran'</script> "))
-    overrides = ["method=imco", "controls=text_only", "seed=[1,2]", "train.max_updates=40", *with_clip(toy)]
-    result = cli_json("run", small, *overrides, "--inline", "--workspace", workspace)
-    assert len(mlflow_runs(workspace)) == 5 and list(workspace.glob("mlartifacts/*/artifacts/report.html"))
-    assert r"$\pm$" in cli("compare", *(run["dir"] for run in result["runs"]), "--format", "latex").stdout
-    with browser_page(1366) as page:
-        requests = []
-        page.on("request", lambda request: requests.append(request.url))
-        page.goto(Path(result["report"]).as_uri())
-        text = page.inner_text("body")
-        assert page.title() != "ran" and "<script>" in text and "imco attends" in text and page.locator("mark").count()
-        assert result["comparison"]["verdicts"]["imco"]["sentence"] in text
-        assert page.locator("img[alt*='after OT']").count() == 1 and page.evaluate(
-            "[...document.images].every(i => i.naturalWidth)"
-        )
-        assert [url for url in requests if not url.startswith("data:")] == [page.url]
-        page.set_viewport_size({"width": 375, "height": 700})
-        assert page.evaluate("document.documentElement.scrollWidth") <= 375
-
-
-@pytest.mark.slow
-@pytest.mark.timeout(1800)
-def test_comet_in_its_own_environment_with_a_tiny_model(tmp_path, monkeypatch):
-    checkpoint = tmp_path / "model/checkpoints/model.ckpt"
-    monkeypatch.setenv("MMTLAB_COMET_ENV", os.environ.get("MMTLAB_COMET_ENV", str(tmp_path / "comet")))
-    monkeypatch.setenv("MMTLAB_COMET_MODEL", str(checkpoint))
-    with pytest.raises(RunError, match="COMET failed"):  # the environment is made, but there is no model yet
-        comet.set_up()
-    rows = [{"src": "a red bat", "mt": "eine rote Fledermaus", "ref": "ein roter Schläger"}]
-    command = [comet.environment() / "bin/python", ROOT / "tests/tiny_comet.py", checkpoint, json.dumps(rows)]
-    expected = float(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout.split()[-1])
-    cli("setup-comet")
-    found = Scorer("de", False)([rows[0]["mt"]], [rows[0]["ref"]], ["comet"], [rows[0]["src"]])
-    assert found["comet"] == pytest.approx(100 * expected, abs=1e-3) and expected != 0
+    assert significance.holm_factors([0.04, 0.01, 0.03]) == [2, 3, 2]

@@ -46,8 +46,9 @@ def run(result: JobResult) -> str:
     rows = [_means(seeds, split) for seeds in by_method.values() for split in seeds[0].scores]
     several = any(len(seeds) > 1 for seeds in by_method.values())
     remarks = list(dict.fromkeys(note for one in result.runs for note in one.notes))
-    verdicts = (result.comparison or {}).get("verdicts", {})
-    remarks += [f"{name}: {verdict['sentence']} {verdict['detail']}" for name, verdict in verdicts.items()]
+    if result.comparison:
+        remarks += [note for note in result.comparison.notes if note not in remarks]
+        remarks += [f"{name}: {verdict}" for name, verdict in result.comparison.verdicts.items()]
     remarks += ["", "Models (`mmtlab list` has them all):" if several else "Models:"]
     remarks += [f"  {seeds[0].model}" for seeds in by_method.values()]
     if result.report:

@@ -1,13 +1,13 @@
 """`mmtlab run`: the stages in order, each doing only what is missing."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from mmtlab.commands.execute import engine_for, execute
 from mmtlab.commands.inputs import Work, make_inputs
 from mmtlab.commands.preflight import admit, require_metrics
 from mmtlab.errors import InputError, did_you_mean
 from mmtlab.job.settings import Job
+from mmtlab.reports.comparison import Comparison
 from mmtlab.runs.homes import owning
 from mmtlab.runs.plan import Planner
 from mmtlab.runs.results import Scores
@@ -40,7 +40,7 @@ class JobResult(Stored):
     until: str
     work: Work
     runs: list[RunSummary]
-    comparison: dict[str, Any] | None = None
+    comparison: Comparison | None = None
     report: str | None = None
     job: str | None = None  # the file that the demo wrote
 
@@ -68,10 +68,12 @@ def run_jobs(jobs: Sequence[Job], workspace: Workspace, until: str = "evaluate",
                     _conclude(run, runs, tracker, evaluates)
         summaries = [summary(run, evaluates, run.folder in untrained) for run in runs] if trains else []
         result = JobResult(workspace=workspace.location, until=until, work=work, runs=summaries)
-        if evaluates and len({run.job.method for run in runs}) > 1:
+        has_multimodal_seeds = len(runs) > 1 and runs[0].job.multimodal
+        if evaluates and (has_multimodal_seeds or len({run.job.method for run in runs}) > 1):
             from mmtlab.commands.compare import conclude
 
-            result = result.model_copy(update=conclude(runs, tracker))
+            if comparison := conclude(runs, tracker):
+                result = result.model_copy(update={"comparison": comparison, "report": comparison.report})
     return result
 
 

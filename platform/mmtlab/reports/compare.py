@@ -1,82 +1,88 @@
 """Means over seeds, significance, differing settings, and one plain verdict for each method."""
 
-from collections.abc import Iterator, Sequence
-from functools import cache
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import combinations
 from pathlib import Path
-from statistics import fmean, stdev
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy as np
+from mmtlab.errors import InputError, did_you_mean
+from mmtlab.evaluation.metrics import FROM_STATISTICS
+from mmtlab.job.syntax import flattened, read_yaml
+from mmtlab.reports import labels
+from mmtlab.reports.comparison import Comparison, Family, Summary, Test
+from mmtlab.reports.evidence import Evidence, all_rows, corrected
+from mmtlab.reports.outputs import Output, scored
+from mmtlab.reports.systems import System, controls_of, grouped, named
+from mmtlab.reports.verdicts import cases_of, tests_by_set
+from mmtlab.reports.wording import verdict_of
+from mmtlab.runs.results import Mean
 
-from mmtlab.errors import InputError
-from mmtlab.evaluation.metrics import Scorer
-from mmtlab.job.syntax import read_yaml
-from mmtlab.reports import significance
-from mmtlab.reports.systems import System
-
-CONTROLS = {"text_only": "its text-only control", "permuted": "its permuted control"}
-PROBES = {"shuffled": "shuffled images", "shuffled_both": "both images shuffled"}
-
-
-class Contrast(NamedTuple):
-    system: System
-    kind: str  # a control, a probe, or "baseline"
-    other: System  # for a probe, the system itself
+Controls = Mapping[System, Mapping[str, System]]
 
 
-def compare(systems: Sequence[System]) -> dict[str, Any]:
+@dataclass(frozen=True)
+class Choices:
+    baseline: str | None = None
+    metric: str = "bleu"  # the one that is tested
+    metrics: Sequence[str] = ()  # to show; by default, all that the runs have
+    shown_as: Mapping[str, str] = field(default_factory=dict)  # new names for systems
+
+    def __post_init__(self) -> None:
+        for name in self.metrics:
+            if name not in labels.METRICS:
+                raise InputError(f"Unknown metric '{name}'. {did_you_mean(name, labels.METRICS)}")
+        if self.metric not in FROM_STATISTICS:
+            raise InputError(f"Differences in '{self.metric}' cannot be tested. Choose from: bleu, chrf, comet.")
+
+
+def systems_of(outputs: Sequence[Output], choices: Choices) -> list[System]:
+    """Files get the metrics that the first run has."""
+    stored = [list(split.scores) for output in outputs if output.results for split in output.splits.values()]
+    for_files = choices.metrics or (stored[0] if stored else ["chrf"])
+    wanted = [[*(choices.metrics if output.results else for_files), choices.metric] for output in outputs]
+    return grouped(list(map(scored, outputs, wanted)), choices.shown_as)
+
+
+def compare(systems: Sequence[System], choices: Choices, notes: Sequence[str] = ()) -> Comparison:
     splits = _shared_splits(systems)
-    judged = tuple(split for split in splits if split != "valid") or tuple(splits)
-    bleu, by_name = Scorer(**systems[0].results["scorer"]).bleu, {system.name: system for system in systems}
+    judged = [split for split in splits if split != "valid"] or splits
+    controls = {system: controls_of(system, systems) for system in systems}
+    baseline = named(systems, choices.baseline) if choices.baseline else _first_text_only(systems)
+    evidence = Evidence(systems[0].first.scorer, choices.metric)
+    unlearnt = [system for system in systems if system.first.results and evidence.learnt_nothing(system, splits)]
+    permuted = [own["permuted"] for own in controls.values() if "permuted" in own]
+    methods = {system: own for system, own in controls.items() if system.first.controls and system not in permuted}
+    cases = cases_of(methods, judged, evidence, unlearnt)
+    between = _between_systems(_rivals(controls, baseline), baseline, judged, evidence)
+    to_baseline = [test for test in between if test.family == "baseline"]
 
-    @cache
-    def statistics(name: str, probe: str | None, split: str) -> np.ndarray:
-        """(seeds, permutations, rows, 10)"""
-        seeds = [output.splits[split] for output in by_name[name].outputs]
-        texts = [rows["probes"][probe] if probe else [rows["hypotheses"]] for rows in seeds]
-        count, references = min(map(len, texts)), seeds[0]["references"]
-        return np.array(
-            [[significance.sentence_statistics(bleu, t, references) for t in some[:count]] for some in texts]
-        )
-
-    def scores(system: System, probe: str | None, over: tuple[str, ...]) -> np.ndarray:
-        return significance.resampled(np.concatenate([statistics(system.name, probe, s) for s in over], 2)).mean(1)
-
-    def tests(families: list[tuple[str, ...]]) -> list[dict[str, Any]]:
-        found = []
-        for over in families:
-            for system, kind, other in _contrasts(systems):
-                probe = kind if kind in PROBES else None
-                result = significance.difference(scores(system, None, over), scores(other, probe, over), bool(probe))
-                against = PROBES[kind] if probe else other.name
-                found.append(
-                    {
-                        "system": system.name,
-                        "kind": kind,
-                        "against": against,
-                        "split": " + ".join(over),
-                        **result._asdict(),
-                    }
-                )
-        corrected = significance.holm([test["p"] for test in found]) if found else []
-        return [t | {"p_holm": p, "significant": p < significance.LEVEL} for t, p in zip(found, corrected, strict=True)]
-
-    pooled = tests([judged])
-    controls = {contrast.other.name for contrast in _contrasts(systems) if contrast.kind == "permuted"}
-    return {
-        "splits": splits,
-        "judged_on": list(judged),
-        "signature": systems[0].results["scores"][splits[0]]["signature"],
-        "systems": [_summary(system, splits) for system in systems],
-        "tests": pooled + (tests([(split,) for split in judged]) if len(judged) > 1 else []),
-        "differences": _differences(systems),
-        "notes": list(dict.fromkeys(note for system in systems for note in system.results.get("notes", []))),
-        "verdicts": {
-            system.name: _verdict([test for test in pooled if test["system"] == system.name])
-            for system in systems
-            if system.results.get("controls") and system.name not in controls
+    summaries = [_summary(system, splits, evidence) for system in systems]
+    found = [metric for summary in summaries for scores in summary.scores.values() for metric in scores]
+    signatures = systems[0].first.splits[judged[0]].signatures
+    notes = [
+        *notes,
+        *_unshared_splits(systems, splits),
+        *(note for system in systems if system.first.results for note in system.first.results.notes),
+        *(f"{system.name} learnt nothing." for system in unlearnt if system not in methods),
+    ]
+    return Comparison(
+        splits=splits,
+        judged_on=judged,
+        metrics=list(dict.fromkeys([*choices.metrics, choices.metric] if choices.metrics else found)),
+        metric=choices.metric,
+        baseline=baseline.name,
+        signature=signatures["bleu"],
+        signatures=dict(signatures),
+        systems=summaries,
+        tests=[*(test for case in cases for test in case.tests), *between, *tests_by_set(cases, evidence)],
+        differences=_differences(systems),
+        notes=list(dict.fromkeys(notes)),
+        verdicts={
+            case.system.name: verdict_of(case, choices.metric, [t for t in to_baseline if t.system == case.system.name])
+            for case in cases
         },
-    }
+    )
 
 
 def _shared_splits(systems: Sequence[System]) -> list[str]:
@@ -88,96 +94,92 @@ def _shared_splits(systems: Sequence[System]) -> list[str]:
         raise InputError("These runs have no split in common, so they cannot be compared.")
     for other, output in outputs:
         for split in splits:
-            ours, theirs = first.splits[split]["references"], output.splits[split]["references"]
-            a, b = (each.results["scores"][split]["signatures"] for each in (first, output))
-            if unlike := [metric for metric in a if a[metric] != b.get(metric, a[metric])]:
-                raise InputError(f"{name} and {other} have different signatures: {a[unlike[0]]} and {b[unlike[0]]}.")
-            if [line.split() for line in ours] != [line.split() for line in theirs]:
+            ours, theirs = first.splits[split], output.splits[split]
+            for metric, signature in ours.signatures.items():
+                if theirs.signatures.get(metric, signature) != signature:
+                    raise InputError(
+                        f"{name} and {other} have different signatures: {signature} and {theirs.signatures[metric]}. "
+                        "Name runs that were scored alike."
+                    )
+            if _words(ours.rows.all_references) != _words(theirs.rows.all_references):
                 raise InputError(
-                    f"{name} and {other} were scored on different rows of '{split}' ({len(ours)} and {len(theirs)} "
-                    "references). Evaluate both on the same data, or choose another set with --split."
+                    f"{name} and {other} were scored on different rows of '{split}' ({len(ours.rows.ids)} and "
+                    f"{len(theirs.rows.ids)} references). Evaluate both on the same data, name fewer runs, "
+                    "or choose another set with --split."
                 )
     return splits
 
 
-def _contrasts(systems: Sequence[System]) -> Iterator[Contrast]:
-    """A multimodal method meets its controls and its shuffles; whatever has no control meets the baseline."""
-
-    def key(system: System, settings_id: str) -> tuple[str, str]:
-        return settings_id, str(system.results.get("search"))
-
-    by_id = {key(system, system.results["settings_id"]): system for system in systems}
-    matched = {
-        system.name: {
-            k: by_id[key(system, i)] for k, i in system.results.get("controls", {}).items() if key(system, i) in by_id
-        }
-        for system in systems
-    }
-    controls = {control.name for found in matched.values() for control in found.values()}
-    baseline = next((system for system in systems if not system.results.get("controls")), systems[0])
-    for system in systems:
-        if system.name in controls:
-            continue
-        yield from (Contrast(system, kind, control) for kind, control in matched[system.name].items())
-        if "text_only" not in matched[system.name] and system is not baseline:
-            yield Contrast(system, "baseline", baseline)
-        for probe in PROBES:
-            if all(probe in rows["probes"] for output in system.outputs for rows in output.splits.values()):
-                yield Contrast(system, probe, system)
+def _words(references: Sequence[tuple[str, ...]]) -> list[list[list[str]]]:
+    return [[line.split() for line in row if line.strip()] for row in references]
 
 
-def _verdict(tests: list[dict[str, Any]]) -> dict[str, str]:
-    def listed(some: list[dict[str, Any]]) -> str:
-        return " and ".join(
-            f"{t['delta']:+.1f} BLEU against {CONTROLS.get(t['kind'], t['against'])} (p = {t['p_holm']:.2g})"
-            for t in some
-        )
-
-    controls, shuffles = ([test for test in tests if test["kind"] in kinds] for kinds in (CONTROLS, PROBES))
-    looks = any(test["significant"] and test["delta"] > 0 for test in shuffles)
-    looking = f"The model {'looks' if looks else 'is not shown to look'} at the image: {listed(shuffles)}."
-    if not controls:
-        label, baseline = "no control", [test for test in tests if test["kind"] == "baseline"]
-        sentence = "No matched control was trained (see `controls`), so it is open whether the image helps"
-        sentence += f"; unmatched, it scores {listed(baseline)}." if baseline else "."
-    elif all(test["significant"] and test["delta"] > 0 for test in controls):
-        label, sentence = "helps", f"The image helps: {listed(controls)}."
-    elif any(test["significant"] and test["delta"] < 0 for test in controls):
-        label, sentence = "hurts", f"The image hurts: {listed(controls)}."
-    else:
-        label, sentence = "not significant", f"The image's effect is not significant: {listed(controls)}."
-    assumed = f" With one seed, a spread of {significance.ASSUMED_SEED_SPREAD:g} BLEU between seeds is assumed."
-    return {"label": label, "sentence": sentence, "detail": looking + assumed * any(t["assumed_spread"] for t in tests)}
+def _unshared_splits(systems: Sequence[System], shared: Sequence[str]) -> list[str]:
+    notes = []
+    for split in dict.fromkeys(split for system in systems for output in system.outputs for split in output.splits):
+        if split not in shared:
+            lacking = [system.name for system in systems if any(split not in out.splits for out in system.outputs)]
+            notes.append(f"'{split}' is left out, since not every run was evaluated on it: {', '.join(lacking)}.")
+    return notes
 
 
-def _summary(system: System, splits: list[str]) -> dict[str, Any]:
-    def over_seeds(seeds: list[dict[str, Any]]) -> dict[str, Any]:
-        metrics = [name for name, value in seeds[0].items() if isinstance(value, float)]
-        values = {name: [seed[name] for seed in seeds] for name in metrics if all(name in seed for seed in seeds)}
-        return {name: {"mean": fmean(v), "std": stdev(v) if len(v) > 1 else None} for name, v in values.items()}
+def _first_text_only(systems: Sequence[System]) -> System:
+    return next((system for system in systems if not system.multimodal), systems[0])
 
-    results = [output.results for output in system.outputs]
-    probes = {split: [each.get("probes", {}).get(split, {}) for each in results] for split in splits}
-    table = read_yaml(Path(__file__).with_name("published.yaml"))
-    published = dict(table.get(results[0].get("protocol") or "", {}).get(results[0]["method"], {}))
-    return {
-        "name": system.name,
-        "seeds": [each["seed"] for each in results],
-        "parameters": results[0].get("training", {}).get("parameters"),
-        "scores": {split: over_seeds([each["scores"][split] for each in results]) for split in splits},
-        "probes": {
-            split: {
-                name: over_seeds([seed[name] for seed in seeds]) for name in seeds[0] if all(name in s for s in seeds)
-            }
-            for split, seeds in probes.items()
-        },
-        "published": {split: float(published[split]) for split in splits if split in published},
-    }
+
+def _rivals(controls: Controls, baseline: System) -> list[System]:
+    """All but the baseline and mere controls. A method such as `transformer` stays, though it serves as one."""
+    mere_controls = [
+        control
+        for own in controls.values()
+        for kind, control in own.items()
+        if kind == "permuted" or control.first.name.endswith(f".{kind}")
+    ]
+    return [system for system in controls if system is not baseline and system not in mere_controls]
+
+
+def _between_systems(rivals: Sequence[System], baseline: System, splits: list[str], evidence: Evidence) -> list[Test]:
+    """Each against the baseline and against each other, on all rows, as published scores are."""
+
+    def to_baseline(over: list[str], family: Family) -> list[Test]:
+        return [evidence.between(rival, baseline, "baseline", all_rows(baseline, over), family) for rival in rivals]
+
+    rows = all_rows(baseline, splits)
+    pairs = [evidence.between(later, earlier, "method", rows, "methods") for earlier, later in combinations(rivals, 2)]
+    tests = corrected(to_baseline(splits, "baseline")) + corrected(pairs)
+    if len(splits) > 1:
+        tests += corrected([test for split in splits for test in to_baseline([split], "baseline by set")])
+    return tests
+
+
+def _summary(system: System, splits: list[str], evidence: Evidence) -> Summary:
+    first = system.first
+    scores, probes = {}, {}
+    for split in splits:
+        seeds = [output.splits[split] for output in system.outputs]
+        scores[split] = _means([seed.scores for seed in seeds])
+        shared = [probe for probe in seeds[0].probes if all(probe in seed.probes for seed in seeds)]
+        probes[split] = {probe: _means([seed.probes[probe] for seed in seeds]) for probe in shared}
+    published = read_yaml(Path(__file__).with_name("published.yaml")).get(first.protocol or "", {}).get(first.name, {})
+    return Summary(
+        name=system.name,
+        seeds=system.seeds,
+        parameters=first.results.training.parameters if first.results else None,
+        scores=scores,
+        intervals={split: evidence.interval(system, split) for split in splits},
+        probes=probes,
+        published={split: float(published[split]) for split in splits if split in published},
+    )
+
+
+def _means(seeds: Sequence[Mapping[str, float]]) -> dict[str, Mean]:
+    shared = [metric for metric in seeds[0] if all(metric in seed for seed in seeds)]
+    return {metric: Mean.of([seed[metric] for seed in seeds]) for metric in shared}
 
 
 def _differences(systems: Sequence[System]) -> dict[str, dict[str, Any]]:
     """Each setting that differs, with its value in each system that has it."""
-    settings = {system.name: system.settings for system in systems}
+    settings = {system.name: flattened(system.first.results.settings) for system in systems if system.first.results}
     keys = dict.fromkeys(key for values in settings.values() for key in values)
     table = {key: {name: values[key] for name, values in settings.items() if key in values} for key in keys}
     return {key: values for key, values in table.items() if len(set(map(str, values.values()))) > 1}

@@ -2,14 +2,17 @@
 
 import base64
 import io
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
 
 import numpy as np
+from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from PIL import Image
 
+from mmtlab.evaluation.distribution import Distribution
+from mmtlab.reports.comparison import Comparison
+from mmtlab.reports.labels import CONTROLS, METRICS, system_label
 from mmtlab.reports.systems import System
 
 CURVES = {
@@ -34,11 +37,21 @@ def new_plot(title: str, x_label: str) -> Axes:
 
 
 def png(axes: Axes) -> bytes:
+    return _saved(axes, "png")
+
+
+def pdf(axes: Axes) -> bytes:
+    with rc_context({"pdf.fonttype": 42}):  # publishers refuse Matplotlib's Type 3 fonts
+        return _saved(axes, "pdf")
+
+
+def _saved(axes: Axes, form: str) -> bytes:
     if axes.get_legend_handles_labels()[0]:
-        axes.legend(fontsize=7, frameon=False)
+        for text in axes.legend(fontsize=7, frameon=False).get_texts():
+            text.set_parse_math(False)
     assert isinstance(axes.figure, Figure)
     out = io.BytesIO()
-    axes.figure.savefig(out, format="png")
+    axes.figure.savefig(out, format=form)
     return out.getvalue()
 
 
@@ -60,36 +73,63 @@ def thumbnail(image: Image.Image, attention: Sequence[float] = (), side: int = 1
     return data_url(out.getvalue(), "jpeg")
 
 
-def learning_curves(systems: Sequence[System], histories: dict[str, list[list[dict[str, float]]]]) -> list[Axes]:
+def gains(comparison: Comparison) -> list[Axes]:
+    """For each method, what it gains over its controls and its shuffles, with 95% intervals."""
+    plots = []
+    for name in comparison.verdicts:
+        tests = [test for test in comparison.tests if test.family == "verdict" and test.system == name]
+        axes = new_plot(f"{system_label(name)}: gains", f"{METRICS[comparison.metric]}, with 95% intervals")
+        for place, test in enumerate(tests):
+            margin = None if test.lacks else test.interval[1] - test.delta
+            axes.errorbar(test.delta, place, xerr=margin, marker="o", capsize=3, color="C0")
+        axes.axvline(0, color="grey", linewidth=0.8)
+        against = [f"against\n{CONTROLS.get(test.kind, test.against)}" for test in tests]
+        axes.set_yticks(range(len(tests)), against, parse_math=False)
+        axes.set_ylim(len(tests) - 0.5, -0.5)
+        plots.append(axes)
+    return plots
+
+
+def learning_curves(systems: Sequence[System]) -> list[Axes]:
     """One plot for each loss term, with one line for each seed."""
+    logs = {system: [out.folder.training() for out in system.outputs if out.folder] for system in systems}
     plots = []
     for term, title in CURVES.items():
         axes = new_plot(title, "update")
         for index, system in enumerate(systems):
-            for seed, history in enumerate(histories[system.name]):
-                if points := [(record["update"], record[term]) for record in history if term in record]:
-                    style = {"color": f"C{index}", "linewidth": 1.2, "marker": "." if len(points) < 3 else ""}
-                    axes.plot(*zip(*points, strict=True), label=None if seed else system.name, **style)  # type: ignore[arg-type]
-        plots += [axes] if axes.lines else []
+            for turn, log in enumerate(filter(None, logs[system])):
+                if records := [record for record in log.history if term in record]:
+                    axes.plot(
+                        [record["update"] for record in records],
+                        [record[term] for record in records],
+                        label=None if turn else system_label(system.name),
+                        color=f"C{index}",
+                        linewidth=1.2,
+                        marker="." if len(records) < 3 else "",
+                    )
+        if axes.lines:
+            plots.append(axes)
     return plots
 
 
 def distributions(system: System, split: str) -> list[Axes]:
     """The first seed's gates, and the likeness of its two images before and after OT."""
 
-    def histogram(title: str, x_label: str, series: dict[str, dict[str, Any]]) -> Axes:
-        axes = new_plot(f"{system.name}: {title}", x_label)
+    def histogram(title: str, x_label: str, series: Mapping[str, Distribution]) -> Axes:
+        axes = new_plot(f"{system_label(system.name)}: {title}", x_label)
         for label, values in series.items():
-            edges = np.linspace(values["range"][0], values["range"][1], len(values["counts"]) + 1)
-            axes.stairs(values["counts"], edges, fill=True, alpha=0.55, label=f"{label}, mean {values['mean']:.2f}")
+            edges = np.linspace(values.range[0], values.range[1], len(values.counts) + 1)
+            axes.stairs(values.counts, edges, fill=True, alpha=0.55, label=f"{label}, mean {values.mean:.2f}")
         return axes
 
-    found, plots = system.results.get("diagnostics", {}).get(split, {}), []
+    found = system.first.splits[split].diagnostics
+    plots = []
     if "alpha" in found:
         plots.append(histogram("similarity gate", "α, the drawn image's weight", {"α": found["alpha"]}))
     if "fusion_gate" in found:
         plots.append(histogram("learnt gate", "gate at each source token", {"gate": found["fusion_gate"]}))
-    for when in ("before", "after") if "cosine_paired_after_ot" in found else ():
-        series = {name: found[f"cosine_{name}_{when}_ot"] for name in ("paired", "unrelated")}
-        plots.append(histogram(f"real and drawn, {when} OT", "cosine of the mean patches", series))
+    if "cosine_paired_after_ot" in found:
+        for when in ("before", "after"):
+            series = {name: found[f"cosine_{name}_{when}_ot"] for name in ("paired", "unrelated")}
+            plots.append(histogram(f"real and drawn, {when} OT", "cosine of the mean patches", series))
     return plots

@@ -1,4 +1,4 @@
-"""Is a difference in BLEU more than the luck of the test sentences and of the training seeds?
+"""Is a difference in a score more than the luck of the test sentences and of the training seeds?
 
 A bootstrap over sentences alone calls two seeds of one system different far too often. So the
 difference is set against the sum of two errors: a normal one, whose variance is a paired bootstrap's
@@ -6,58 +6,44 @@ over sentences, and a Student-t one from the spread over seeds.
 """
 
 from collections.abc import Sequence
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 import numpy as np
-from sacrebleu.metrics import BLEU
-from scipy import special
+from scipy import optimize, special
 
 LEVEL = 0.05
 RESAMPLES = 1000
-ASSUMED_SEED_SPREAD = 1.0  # BLEU; stands in where one seed each leaves the spread unknown
+FEWEST_ROWS = 10  # a bootstrap of fewer says nothing
+QUANTILES = 20_000
+SMALLEST_P = 1e-4  # as far as the quantiles resolve
 
 
-class Difference(NamedTuple):
-    delta: float
-    p: float  # two-sided
-    assumed_spread: bool
-
-
-def sentence_statistics(bleu: BLEU, hypotheses: Sequence[str], references: Sequence[str]) -> np.ndarray:
-    """(rows, 10): both lengths, then the matching and the total n-grams."""
-    return np.array(bleu._extract_corpus_statistics(hypotheses, [references]), np.float64)
-
-
-def bleu_of(statistics: np.ndarray) -> np.ndarray:
-    """sacreBLEU's score, with its default smoothing, of summed statistics along the last axis."""
-    length, reference, matches, totals = np.split(statistics, [1, 2, 6], axis=-1)
-    smoothed = np.where(matches > 0, matches, 0.5 ** np.cumsum(matches == 0, axis=-1))
-    brevity = np.minimum(0, 1 - reference / np.maximum(length, 1))[..., 0]
-    score = 100 * np.exp(brevity + np.log(smoothed / np.maximum(totals, 1)).mean(-1))
-    return score * (totals > 0).all(-1) * (matches > 0).any(-1)
+class Estimate(NamedTuple):
+    value: float
+    interval: tuple[float, float]
+    p: float  # two-sided, that the true value is zero
+    has_spread: bool  # whether the luck of seeds was measured
 
 
 def resampled(statistics: np.ndarray) -> np.ndarray:
-    """(..., rows, 10) to (..., 1 + RESAMPLES): BLEU on the rows, then on resamples that all systems share."""
-    rows = statistics.shape[-2]
-    draws = np.random.default_rng(0).multinomial(rows, np.full(rows, 1 / rows), RESAMPLES)
-    return bleu_of(np.vstack([np.ones(rows), draws]) @ statistics)
+    """(..., rows, k) to (..., 1 + RESAMPLES, k): sums over the rows, then over resamples that all systems share."""
+    return _draws(statistics.shape[-2]) @ statistics
 
 
-def difference(first: np.ndarray, second: np.ndarray, same_models: bool = False) -> Difference:
-    """Compare two systems, each (seeds, 1 + RESAMPLES). With `same_models`, seed i of both is one trained model."""
-    deltas = first.mean(0) - second.mean(0)
-    groups = [first[:, 0] - second[:, 0]] if same_models else [first[:, 0], second[:, 0]]
-    freedom = sum(len(group) - 1 for group in groups)
-    quantiles = (np.arange(20_000) + 0.5) / 20_000
-    if freedom:
-        spread = np.sqrt(sum(((group - group.mean()) ** 2).sum() for group in groups) / freedom)
-        seed_luck = spread * special.stdtrit(freedom, quantiles)
-    else:
-        seed_luck = ASSUMED_SEED_SPREAD * special.ndtri(quantiles)
-    seed_luck *= np.sqrt(sum(1 / len(group) for group in groups))
-    p = 2 * special.ndtr((seed_luck - abs(deltas[0])) / max(deltas[1:].std(), 1e-9)).mean()
-    return Difference(float(deltas[0]), float(np.clip(p, 1e-4, 1)), not freedom)
+def level(scores: np.ndarray) -> Estimate:
+    """One system's score. `scores` is (seeds, 1 + RESAMPLES)."""
+    return _estimate(scores.mean(0), [scores[:, 0]])
+
+
+def difference(first: np.ndarray, second: np.ndarray) -> Estimate:
+    """Between two ways to train, each (seeds, 1 + RESAMPLES)."""
+    return _estimate(first.mean(0) - second.mean(0), [first[:, 0], second[:, 0]])
+
+
+def change(first: np.ndarray, second: np.ndarray) -> Estimate:
+    """Of the same models under two conditions. It speaks of these very models, so only the sentences are luck."""
+    return _estimate(first.mean(0) - second.mean(0), [])
 
 
 def holm(p_values: Sequence[float]) -> list[float]:
@@ -65,3 +51,45 @@ def holm(p_values: Sequence[float]) -> list[float]:
     order = np.argsort(p_values)
     corrected = np.maximum.accumulate(np.array(p_values)[order] * np.arange(len(order), 0, -1)).clip(max=1)
     return corrected[np.argsort(order)].tolist()
+
+
+def holm_factors(p_values: Sequence[float]) -> list[int]:
+    """What Holm's procedure multiplies each p-value by: the number of hypotheses that still stand at its turn."""
+    factors = [0] * len(p_values)
+    standing = len(p_values)
+    for index in np.argsort(p_values):
+        factors[index] = standing
+        if p_values[index] * standing < LEVEL:
+            standing -= 1
+    return factors
+
+
+def _estimate(samples: np.ndarray, seed_groups: Sequence[np.ndarray]) -> Estimate:
+    """`samples` is (1 + RESAMPLES,): the value, then its resamples. Each group has one system's score for each seed."""
+    value = float(samples[0])
+    sentence_error = max(float(samples[1:].std()), 1e-9)
+    freedom = sum(len(group) - 1 for group in seed_groups)
+    seed_luck = np.zeros(1)
+    if freedom:
+        variance = sum(((group - group.mean()) ** 2).sum() for group in seed_groups) / freedom
+        seed_luck = np.sqrt(variance * sum(1 / len(group) for group in seed_groups)) * _student_quantiles(freedom)
+
+    def chance_beyond(distance: float) -> float:
+        return 2 * float(special.ndtr((seed_luck - distance) / sentence_error).mean())
+
+    farthest = seed_luck.max() + 10 * sentence_error
+    margin = optimize.brentq(lambda distance: chance_beyond(distance) - LEVEL, 0, farthest, xtol=1e-5)
+    p = min(1, max(SMALLEST_P, chance_beyond(abs(value))))
+    return Estimate(value, (value - margin, value + margin), p, bool(freedom))
+
+
+@cache
+def _student_quantiles(freedom: int) -> np.ndarray:
+    return special.stdtrit(freedom, (np.arange(QUANTILES) + 0.5) / QUANTILES)
+
+
+@lru_cache(maxsize=8)
+def _draws(rows: int) -> np.ndarray:
+    """(1 + RESAMPLES, rows): how often each resample takes each row."""
+    draws = np.random.default_rng(0).multinomial(rows, np.full(rows, 1 / rows), RESAMPLES)
+    return np.vstack([np.ones(rows), draws])

@@ -1,81 +1,91 @@
-"""A comparison as tables, for the terminal, Markdown, LaTeX and CSV."""
+"""A comparison as tables, for the terminal, Markdown and CSV."""
 
 import csv
 import io
 import re
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
+from mmtlab.reports.comparison import Comparison, Test
+from mmtlab.reports.labels import METRICS
+from mmtlab.reports.latex import paper_table
 from mmtlab.terminal import text_table
-
-LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "±": r"$\pm$"}
-LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}"}
-LATEX |= {character: "\\" + character for character in "&%$#_{}"}
 
 
 class Table(NamedTuple):
     title: str
     header: list[str]
     rows: list[list[str]]
+    keys: int = 1  # the columns that name a row
 
 
-def spread(score: dict[str, Any] | None) -> str:
-    if score is None:
-        return ""
-    return f"{score['mean']:.2f}" + ("" if score["std"] is None else f" ± {score['std']:.2f}")
+def rendered(comparison: Comparison, form: str) -> str:
+    if form == "latex":
+        return paper_table(comparison, remarks_of(comparison))
+    return render(tables_of(comparison), remarks_of(comparison), form)
 
 
-def tables_of(comparison: dict[str, Any]) -> list[Table]:
-    systems, splits, tables = comparison["systems"], comparison["splits"], []
-    for split in splits:
-        metrics = list(dict.fromkeys(metric for system in systems for metric in system["scores"][split]))
-        probes = list(dict.fromkeys(probe for system in systems for probe in system["probes"][split]))
-        published = ["published"] * any(split in system["published"] for system in systems)
-        rows = [
-            [
-                system["name"],
-                str(len(system["seeds"])),
-                *(spread(system["scores"][split].get(metric)) for metric in metrics),
-                *(spread(system["probes"][split].get(probe, {}).get("bleu")) for probe in probes),
-                *(f"{system['published'][split]:.2f}" if split in system["published"] else "" for _ in published),
-            ]
-            for system in systems
-        ]
-        header = [
-            name.replace("_", " ")
-            for name in ("system", "seeds", *metrics, *(f"bleu, {p}" for p in probes), *published)
-        ]
-        tables.append(Table(f"Scores on {split}", header, rows))
-    if tests := comparison["tests"]:
-        rows = [
-            [
-                t["system"],
-                t["against"],
-                t["split"],
-                f"{t['delta']:+.2f}",
-                f"{t['p_holm']:.2g}",
-                "yes" if t["significant"] else "no",
-            ]
-            for t in tests
-        ]
-        tables.append(Table("Significance", ["system", "against", "on", "BLEU gain", "p (Holm)", "significant"], rows))
-    if differences := comparison["differences"]:
-        names = [system["name"] for system in systems]
-        rows = [[key, *(str(values.get(name, "")) for name in names)] for key, values in differences.items()]
+def tables_of(comparison: Comparison) -> list[Table]:
+    tables = [_scores(comparison, split) for split in comparison.splits]
+    of_verdicts = [test for test in comparison.tests if test.family.startswith("verdict")]
+    between = [test for test in comparison.tests if test not in of_verdicts]
+    for title, tests in (("Tests behind the verdicts", of_verdicts), ("Significance", between)):
+        if tests:
+            tables.append(_tests(title, tests, comparison.metric))
+    if comparison.differences:
+        names = [system.name for system in comparison.systems]
+        rows = [[key, *(str(values.get(name, "")) for name in names)] for key, values in comparison.differences.items()]
         tables.append(Table("Settings that differ", ["setting", *names], rows))
     return tables
 
 
-def remarks_of(comparison: dict[str, Any]) -> list[str]:
-    verdicts = [f"{name}: {v['sentence']} {v['detail']}" for name, v in comparison["verdicts"].items()]
-    return [f"BLEU signature: {comparison['signature']}", *comparison["notes"], *verdicts]
+def remarks_of(comparison: Comparison) -> list[str]:
+    signatures = [
+        f"{METRICS[metric]} signature: {signature}"
+        for metric, signature in comparison.signatures.items()
+        if metric == "bleu" or metric in comparison.metrics
+    ]
+    return [*signatures, *comparison.notes, *(f"{name}: {verdict}" for name, verdict in comparison.verdicts.items())]
+
+
+def _scores(comparison: Comparison, split: str) -> Table:
+    systems = comparison.systems
+    columns = {"system": [system.name for system in systems], "seeds": [str(len(system.seeds)) for system in systems]}
+    for metric in comparison.metrics:
+        columns[metric] = [str(system.scores[split].get(metric, "")) for system in systems]
+        if metric == comparison.metric:
+            columns["95% interval"] = ["{:.2f} to {:.2f}".format(*system.intervals[split]) for system in systems]
+    for probe in dict.fromkeys(probe for system in systems for probe in system.probes[split]):
+        columns[f"bleu, {probe}"] = [str(system.probes[split].get(probe, {}).get("bleu", "")) for system in systems]
+    columns["published"] = [f"{system.published[split]:.2f}" if split in system.published else "" for system in systems]
+    filled = {name.replace("_", " "): cells for name, cells in columns.items() if any(cells)}
+    return Table(f"Scores on {split}", list(filled), [list(row) for row in zip(*filled.values(), strict=True)])
+
+
+def _tests(title: str, tests: Sequence[Test], metric: str) -> Table:
+    def row(test: Test) -> list[str]:
+        names = [test.system, test.against, test.split]
+        gain = [str(test.rows), f"{test.delta:+z.2f}"]
+        if test.lacks:  # its interval and p-value would leave out the luck that it cannot measure
+            return [*names, *gain, "", "", {"seeds": "needs more seeds", "rows": "needs more rows"}[test.lacks]]
+        interval = "{:+z.2f} to {:+z.2f}".format(*test.interval)
+        return [*names, *gain, interval, f"{test.p_holm:.2g}", "yes" if test.significant else "no"]
+
+    header = ["system", "against", "on", "rows", f"{METRICS[metric]} gain", "95% interval", "p (Holm)", "significant"]
+    return Table(title, header, list(map(row, tests)), keys=3)
 
 
 def render(tables: list[Table], remarks: list[str], form: str) -> str:
-    return {"text": _text, "markdown": _markdown, "latex": _latex, "csv": _csv}[form](tables, remarks)
+    return {"text": _text, "markdown": _markdown, "csv": _csv}[form](tables, remarks)
+
+
+def inert(cell: str) -> str:
+    """Text that a spreadsheet will not run as a formula."""
+    return f"'{cell}" if re.match(r"\s*[=+\-@]", cell) and not re.fullmatch(r"[+-][\d.]+", cell) else cell
 
 
 def _text(tables: list[Table], remarks: list[str]) -> str:
-    return "".join(text_table(*table) for table in tables) + "\n".join(remarks)
+    return "".join(text_table(table.title, table.header, table.rows) for table in tables) + "\n".join(remarks)
 
 
 def _markdown(tables: list[Table], remarks: list[str]) -> str:
@@ -83,43 +93,26 @@ def _markdown(tables: list[Table], remarks: list[str]) -> str:
         return re.sub(r"([\\|*`<>\[\]&]|\b_|_\b)", r"\\\1", cell)
 
     blocks = []
-    for title, header, rows in tables:
+    for title, header, rows, _ in tables:
         lines = ["| " + " | ".join(map(escaped, row)) + " |" for row in (header, ["---"] * len(header), *rows)]
         blocks.append("\n".join([f"### {escaped(title)}", "", *lines]))
     return "\n\n".join([*blocks, *map(escaped, remarks)])
 
 
-def _latex(tables: list[Table], remarks: list[str]) -> str:
-    def line(row: list[str]) -> str:
-        return " & ".join(cell.translate(str.maketrans(LATEX)) for cell in row) + r" \\"
-
-    lines = [r"% Needs \usepackage{booktabs}"]
-    for title, header, rows in tables:
-        lines += [
-            f"% {title}",
-            rf"\begin{{tabular}}{{l{'r' * (len(header) - 1)}}}",
-            r"\toprule",
-            line(header),
-            r"\midrule",
-        ]
-        lines += [*map(line, rows), r"\bottomrule", r"\end{tabular}", ""]
-    return "\n".join([*lines, *(f"% {' '.join(remark.split())}" for remark in remarks)])
-
-
 def _csv(tables: list[Table], remarks: list[str]) -> str:
     """One value a row, so that all the tables fit one sheet."""
-
-    def inert(cell: str) -> str:  # a spreadsheet would run these as formulas
-        return f"'{cell}" if re.match(r"\s*[=+\-@]", cell) and not re.fullmatch(r"[+-][\d.]+", cell) else cell
-
     out = io.StringIO()
     writer = csv.writer(out, lineterminator="\n")
     writer.writerow(["table", "row", "column", "value", "spread"])
-    for title, header, rows in tables:
-        keys = 3 if title == "Significance" else 1
+    for title, header, rows, keys in tables:
         for row in rows:
+            name = " / ".join(row[:keys])
             for column, cell in zip(header[keys:], row[keys:], strict=True):
-                if cell:
-                    writer.writerow(map(inert, [title, " / ".join(row[:keys]), column, *cell.partition(" ± ")[::2]]))
+                if cell and column == "95% interval":
+                    for end, value in zip(("low", "high"), cell.split(" to "), strict=True):
+                        writer.writerow(map(inert, [title, name, f"{column}, {end}", value, ""]))
+                elif cell:
+                    value, _, spread = cell.partition(" ± ")
+                    writer.writerow(map(inert, [title, name, column, value, spread]))
     writer.writerows(["Remarks", "", "", inert(remark), ""] for remark in remarks)
     return out.getvalue().rstrip("\n")
