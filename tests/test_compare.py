@@ -7,6 +7,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
+import fsspec
 import pytest
 from sacrebleu import sentence_bleu
 
@@ -70,6 +71,7 @@ def test_failed_and_unfinished_runs_are_passed_over(job):
 
 
 def test_a_bucket_workspace_from_a_node_with_an_empty_cache(job, tmp_path, monkeypatch):
+    fsspec.filesystem("memory").makedirs("compare", exist_ok=True)
     bucket = f"memory://compare/{tmp_path.name}"
     monkeypatch.setenv("MMTLAB_CACHE", str(tmp_path / "first"))
     ran = command_json(f"run job.yaml {QUICK} --workspace {bucket}")

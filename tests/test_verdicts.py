@@ -1,5 +1,6 @@
 """Verdicts, from real trainings."""
 
+import json
 import shutil
 from dataclasses import replace
 from pathlib import Path
@@ -14,6 +15,9 @@ from mmtlab.reports.outputs import ScoredSplit
 from mmtlab.workspace import Workspace
 
 THREE = "seed=[1,2,3] train.max_updates=200"
+JAPANESE = {"links": "左", "Mitte": "中央", "rechts": "右", "klein": "小さい", "groß": "大きい"}
+JAPANESE |= {"Fledermaus": "蝙蝠", "Schläger": "バット", "Kran ": "クレーン", "Kranich": "鶴"}
+JAPANESE |= {"Schleife": "リボン", "Bogen": "弓", "Becher": "コップ", "Lupe": "ルーペ"}
 
 
 @pytest.fixture(scope="session")
@@ -57,11 +61,11 @@ def test_telling_pictures_help(own):
 
 
 def test_pictures_help_in_japanese(own):
-    kana = str.maketrans({chr(code): chr(0x3042 + code % 70) for code in range(65, 253) if chr(code).isalpha()})
     for table in own.glob("*.tsv"):
         rows = [line.split("\t") for line in table.read_text(encoding="utf-8").splitlines()[1:]]
         lines = [
-            f"{source}\t{''.join(word[-3:] for word in target.split()).translate(kana)}" for source, target in rows
+            f"{source}\t{'、'.join(word for stem, word in JAPANESE.items() if stem in target)}です。"
+            for source, target in rows
         ]
         table.write_text("\n".join(["source\ttarget", *lines]), encoding="utf-8")
     result = command_json(f"run job.yaml --inline {THREE} data.target=ja")["comparison"]
@@ -170,11 +174,20 @@ def test_a_new_test_set_does_not_hide_the_older_ones(own):
     assert sorted(result["judged_on"]) == ["new", "old"] and result["verdicts"]["gated"]["left_out"] == 40
 
 
-def test_a_stored_evaluation_without_the_record_says_what_to_run(tmp_path, monkeypatch):
+def test_an_evaluation_without_the_record_of_seen_rows_says_what_to_run(own):
+    for evaluation in own.glob("workspace/runs/gated-*/evaluations/*"):
+        results = json.loads((evaluation / "results.json").read_text()) | {"evaluation": "earlier"}
+        earlier = evaluation.rename(evaluation.with_name("earlier"))
+        for file in (earlier / "results.json", earlier.parents[1] / "results.json"):
+            file.write_text(json.dumps(results))
+        (earlier / "new.json").write_text((earlier / "new.json").read_text().replace("_seen", "_unknown"))
+    found = verdict("compare")
+    assert found["label"] == "evaluate again" and follow(found)["label"] == "helps"
+
+
+def test_format_1_runs_are_compared(tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(ROOT / "tests/stored/format-1", tmp_path / "old"))
-    assert command_json("compare")["systems"][0]["name"] == "imco"
-    command("run job.yaml --inline seed=1 method=imco controls=text_only tracking.enabled=false")
-    for rows in Path().glob("workspace/runs/imco-seed1-*/evaluations/*/*.json"):
-        rows.write_text(rows.read_text().replace('"sentence_seen"', '"unknown"'))
-    found = command_json("compare")["verdicts"]["imco"]
-    assert found["label"] == "evaluate again" and found["command"].startswith("mmtlab run ")
+    stored = json.loads(next(Path().glob("workspace/runs/imco-seed1-*/results.json")).read_text())
+    result = command_json("compare")
+    assert result["systems"][0]["scores"]["mine"]["bleu"]["mean"] == pytest.approx(stored["scores"]["mine"]["bleu"])
+    assert "imco-seed2" in result["notes"][0]

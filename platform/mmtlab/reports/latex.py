@@ -103,7 +103,7 @@ def _caption(comparison: Comparison) -> str:
             f"{marks} {METRICS[comparison.metric]} than {escaped(system_label(comparison.baseline))} "
             f"($p<0.05$ by {luck}, Holm-corrected)."
         )
-    if untested := [test.system for test in comparison.tests if test.kind == "baseline" and test.lacks]:
-        names = ", ".join(escaped(system_label(name)) for name in dict.fromkeys(untested))
-        sentences.append(f"Too few seeds or rows to test: {names}." if tests else "Significance was not tested.")
+    tested = {comparison.baseline, *(test.system for test in tests)}
+    if untested := [escaped(system_label(system.name)) for system in comparison.systems if system.name not in tested]:
+        sentences.append(f"Not tested: {'; '.join(untested)}." if tests else "Significance was not tested.")
     return " ".join(sentences) or "Scores."
