@@ -17,9 +17,10 @@ from mmtlab.job.settings import Loss, Train
 from mmtlab.model.batch import Shape
 from mmtlab.model.objective import objective
 from mmtlab.training.batching import BUCKETS, BatchPlan
+from mmtlab.training.gradients import Piece
 from mmtlab.training.loop import Trainer, learning_rate
 from mmtlab.training.rehearsal import rehearse
-from mmtlab.training.step import Piece, Step, Update
+from mmtlab.training.step import Step, Update
 from mmtlab.workspace import Workspace
 
 FROM_SCRATCH = [name for name in preset_names() if name != "imco_pretrained"]

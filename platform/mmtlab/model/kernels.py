@@ -19,9 +19,11 @@ _dropout_bits: ContextVar[np.random.BitGenerator | None] = ContextVar("dropout_b
 def keep_freed_memory() -> None:
     """Stop glibc from returning each large tensor to the kernel, only to fault it in again at the next step."""
     if platform.libc_ver()[0] == "glibc":
-        trim_threshold, top_pad, mmap_threshold = -1, -2, -3
-        for option, size in ((trim_threshold, 1 << 30), (top_pad, 1 << 26), (mmap_threshold, 1 << 28)):
-            ctypes.CDLL(None).mallopt(option, size)
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(-1, 1 << 30)  # M_TRIM_THRESHOLD
+        mallopt(-2, 1 << 26)  # M_TOP_PAD
+        mallopt(-3, 1 << 28)  # M_MMAP_THRESHOLD
+        mallopt(-8, 1)  # M_ARENA_MAX: a thread's own arena cannot keep a block of over 64 MB
 
 
 def has_bf16(device: torch.device) -> bool:

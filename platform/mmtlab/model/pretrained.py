@@ -22,7 +22,8 @@ class PretrainedVocabulary:
             with finding_weights(name):
                 loaders = AutoTokenizer, AutoConfig
                 self.parts[side] = [loader.from_pretrained(name, trust_remote_code=False) for loader in loaders]
-        self.source, self.target = self.parts["encoder"][0], self.parts["decoder"][0]
+        self.source = self.parts["encoder"][0]
+        self.target = self.parts["decoder"][0]
         if hasattr(self.source, "src_lang"):  # mBART spells English en_XX
             codes = [token for token in self.source.get_added_vocab() if token.startswith(f"{language[:2]}_")]
             self.source.src_lang = codes[0] if codes else self.source.src_lang
@@ -101,8 +102,10 @@ class PrefixDecoder:
         if memory.image is not None:  # these decoders have no cross-attention, so the image joins the prefix
             states = torch.cat([states, memory.image], 1)
             mask = nn.functional.pad(mask, (0, memory.image.shape[1]), value=True)
-        self.decoder, self.cache = model.decoder, None
-        self.prefix, self.mask = model.bridge(states).repeat_interleave(beams, 0), mask.repeat_interleave(beams, 0)
+        self.decoder = model.decoder
+        self.cache = None
+        self.prefix = model.bridge(states).repeat_interleave(beams, 0)
+        self.mask = mask.repeat_interleave(beams, 0)
 
     def run(self, tokens: Tensor, keep: bool) -> Tensor:
         inputs = self.decoder.get_input_embeddings()(tokens)

@@ -9,8 +9,10 @@ from mmtlab.model.layers import Attention, feed_forward
 class ResamplerBlock(nn.Module):
     def __init__(self, width: int, heads: int) -> None:
         super().__init__()
-        self.attention, self.ffn = Attention(width, heads, reads_image=True), feed_forward(width, 4 * width)
-        self.attention_norm, self.ffn_norm = nn.LayerNorm(width), nn.LayerNorm(width)
+        self.attention = Attention(width, heads, reads_image=True)
+        self.ffn = feed_forward(width, 4 * width)
+        self.attention_norm = nn.LayerNorm(width)
+        self.ffn_norm = nn.LayerNorm(width)
 
     def forward(self, latents: Tensor, patches: Tensor) -> Tensor:
         queries = self.attention_norm(latents)
@@ -23,11 +25,13 @@ class Resampler(nn.Module):
         super().__init__()
         self.latents = nn.Parameter(torch.randn(queries, width) * width**-0.5)
         self.blocks = nn.ModuleList(ResamplerBlock(width, heads) for _ in range(blocks))
-        self.patch_norm, self.norm = nn.LayerNorm(width), nn.LayerNorm(width)
+        self.patch_norm = nn.LayerNorm(width)
+        self.norm = nn.LayerNorm(width)
 
     def forward(self, patches: Tensor) -> Tensor:
         """(batch, patches, width) to (batch, queries, width)."""
-        latents, patches = self.latents.expand(len(patches), -1, -1), self.patch_norm(patches)
+        latents = self.latents.expand(len(patches), -1, -1)
+        patches = self.patch_norm(patches)
         for block in self.blocks:
             latents = block(latents, patches)
         return self.norm(latents)

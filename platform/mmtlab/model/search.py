@@ -37,9 +37,8 @@ def search(
     device = source.ids.device
     heads = [_Head(network.backbone.output_weight) for network, _ in members]
     # Big models hold far more for each beam, and a GPU wants more rows at once.
-    rows_at_once = max(
-        1, (1024 if device.type == "cpu" else 8192) * 10_000 // max(10_000, len(heads[0].weight)) // beam
-    )
+    beams_at_once = (1024 if device.type == "cpu" else 8192) * 10_000 // max(10_000, len(heads[0].weight))
+    rows_at_once = max(1, beams_at_once // beam)
     results: list[list[Hypothesis]] = [[] for _ in source.lengths]
     for rows in by_length(source.lengths, 32 * rows_at_once, min(rows_at_once, 512)):
         tokens, mask = source.padded(rows)
@@ -58,8 +57,8 @@ class _Head:
     """The output layer, rounded up to whole blocks with tokens that are never chosen."""
 
     def __init__(self, weight: Tensor) -> None:
-        extra = -len(weight) % BLOCK
-        self.weight, self.size = pad(weight, (0, 0, 0, extra)), len(weight)
+        self.size = len(weight)
+        self.weight = pad(weight, (0, 0, 0, -self.size % BLOCK))
 
     def __call__(self, states: Tensor) -> Tensor:
         logits = product(states, self.weight)
@@ -67,62 +66,95 @@ class _Head:
         return torch.log_softmax(logits, -1, out=logits)
 
 
+class _Continuations(NamedTuple):
+    """Each (sentences, count), best first."""
+
+    scores: Tensor
+    parents: Tensor  # the beams that they go on from, as rows of (sentences * beam)
+    tokens: Tensor
+
+
+class _Beams:
+    """The hypotheses of a batch. A sentence leaves the tensors when it has ended."""
+
+    def __init__(self, limits: Tensor, beam: int, start: int, end: int) -> None:
+        count, device = len(limits), limits.device
+        self.beam = beam
+        self.end = end
+        self.finished: list[list[Hypothesis]] = [[] for _ in range(count)]
+        self.sentences = torch.arange(count, device=device)  # (sentences,): their places in `finished`
+        self.limits = limits  # (sentences,): their greatest lengths
+        self.ended = torch.zeros_like(self.sentences)  # (sentences,): their finished hypotheses
+        self.scores = pad(torch.zeros(count, 1, device=device), (0, beam - 1), value=-torch.inf)  # (sentences, beam)
+        self.history = torch.full((count * beam, 1), start, device=device)  # (sentences * beam, length)
+
+    @property
+    def length(self) -> int:
+        """Of a hypothesis with its next token."""
+        return self.history.shape[1]
+
+    def forbid(self, log_probs: Tensor) -> None:
+        """No translation is empty, and one at its limit can only end."""
+        if self.length == 1:
+            log_probs[:, self.end] = -torch.inf
+        at_limit = (self.limits <= self.length).repeat_interleave(self.beam)
+        if at_limit.any():
+            others = torch.arange(log_probs.shape[1], device=log_probs.device) != self.end
+            log_probs.masked_fill_(at_limit[:, None] & others, -torch.inf)
+
+    def finish(self, best: _Continuations, penalty: float) -> None:
+        """Keep the continuations that end, if they rank within the beam."""
+        ends = ((best.tokens == self.end) & best.scores.isfinite())[:, : self.beam]
+        at, rank = ends.nonzero(as_tuple=True)
+        scores = best.scores[at, rank].tolist()
+        histories = self.history[best.parents[at, rank], 1:].tolist()
+        for sentence, score, tokens in zip(self.sentences[at].tolist(), scores, histories, strict=True):
+            self.finished[sentence].append(Hypothesis(score / self.length**penalty, tokens))
+        self.ended += ends.sum(1)
+
+    def extend(self, best: _Continuations) -> tuple[Tensor, Tensor]:
+        """Go on with the best that do not end. Returns their parents, and the sentences that are still searched."""
+        scores, going = best.scores.masked_fill(best.tokens == self.end, -torch.inf).topk(self.beam)
+        active = ((self.ended < self.beam) & (self.limits > self.length)).nonzero()[:, 0]
+        parents = best.parents.gather(1, going)[active].flatten()
+        tokens = best.tokens.gather(1, going)[active].view(-1, 1)
+        self.sentences = self.sentences[active]
+        self.limits = self.limits[active]
+        self.ended = self.ended[active]
+        self.scores = scores[active]
+        self.history = torch.cat([self.history[parents], tokens], 1)
+        return parents, active
+
+
 def _search_batch(
     networks: list[Network], heads: list[_Head], memories: list[Memory], limits: Tensor, beam: int, penalty: float
 ) -> list[list[Hypothesis]]:
-    count, device, end = len(limits), limits.device, networks[0].end
     decoders = [network.backbone.start(memory, beam) for network, memory in zip(networks, memories, strict=True)]
-    finished: list[list[Hypothesis]] = [[] for _ in range(count)]
-    sentences, ended = torch.arange(count, device=device), torch.zeros(count, dtype=torch.long, device=device)
-    history = torch.full((count * beam, 1), networks[0].start, device=device)
-    scores = pad(torch.zeros(count, 1, device=device), (0, beam - 1), value=-torch.inf)
-    soonest = int(limits.min())
-    for length in range(1, int(limits.max()) + 1):
-        each = [head(decoder.step(history[:, -1])) for head, decoder in zip(heads, decoders, strict=True)]
+    beams = _Beams(limits, beam, networks[0].start, networks[0].end)
+    while True:
+        each = [head(decoder.step(beams.history[:, -1])) for head, decoder in zip(heads, decoders, strict=True)]
         log_probs = each[0] if len(each) == 1 else torch.stack(each).logsumexp(0) - math.log(len(each))
-        if length == 1:
-            log_probs[:, end] = -torch.inf
-        if length >= soonest:  # a sentence at its limit can only end
-            others = torch.arange(log_probs.shape[1], device=device) != end
-            log_probs.masked_fill_((limits <= length).repeat_interleave(beam)[:, None] & others, -torch.inf)
-        best, parents, tokens = _best(log_probs, scores, 2 * beam)
-        parents += beam * torch.arange(len(parents), device=device)[:, None]
-
-        ends = (tokens[:, :beam] == end) & best[:, :beam].isfinite()
-        at, rank = ends.nonzero(as_tuple=True)
-        done = zip(
-            sentences[at].tolist(), best[at, rank].tolist(), history[parents[at, rank], 1:].tolist(), strict=True
-        )
-        for sentence, score, ids in done:
-            finished[sentence].append(Hypothesis(score / length**penalty, ids))
-        ended += ends.sum(1)
-
-        scores, going = best.masked_fill(tokens == end, -torch.inf).topk(beam)
-        parents, tokens = parents.gather(1, going), tokens.gather(1, going)
-        active = ((ended < beam) & (limits > length)).nonzero()[:, 0]
+        beams.forbid(log_probs)  # (sentences * beam, vocabulary)
+        best = _best(log_probs, beams.scores, 2 * beam)  # at most half of these end
+        beams.finish(best, penalty)
+        parents, active = beams.extend(best)
         if not len(active):
-            break
-        shrinks = len(active) < len(sentences)
-        sentences, ended, limits, scores, parents, tokens = (
-            values[active] for values in (sentences, ended, limits, scores, parents, tokens)
-        )
-        history = torch.cat([history[parents.flatten()], tokens.view(-1, 1)], 1)
+            return beams.finished
         for decoder in decoders:
-            decoder.select(parents.flatten(), active if shrinks else None)
-    return finished
+            decoder.select(parents, active if len(active) < len(best.scores) else None)
 
 
-def _best(log_probs: Tensor, scores: Tensor, count: int) -> tuple[Tensor, Tensor, Tensor]:
-    """Each sentence's best continuations: their scores, beams and tokens.
+def _best(log_probs: Tensor, scores: Tensor, count: int) -> _Continuations:
+    """Each sentence's best continuations, over all its beams.
 
     The best `count` tokens lie in the `count` blocks with the best maxima, and a maximum costs far less than a sort.
     """
     sentences, beam = scores.shape
-    blocks = log_probs.view(sentences, -1, BLOCK)
+    blocks = log_probs.view(sentences, -1, BLOCK)  # (sentences, beam * blocks, BLOCK)
     per_beam = blocks.shape[1] // beam
     offsets = scores.repeat_interleave(per_beam, 1)
     chosen = (blocks.amax(-1) + offsets).topk(min(count, blocks.shape[1])).indices
     rows = torch.arange(sentences, device=scores.device)[:, None]
     best, place = (blocks[rows, chosen] + offsets[rows, chosen, None]).flatten(1).topk(count)
     block = chosen.gather(1, place // BLOCK)
-    return best, block // per_beam, block % per_beam * BLOCK + place % BLOCK
+    return _Continuations(best, rows * beam + block // per_beam, block % per_beam * BLOCK + place % BLOCK)

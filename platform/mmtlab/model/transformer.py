@@ -23,9 +23,8 @@ class Transformer(Backbone):
             nn.init.normal_(embedding.weight, std=shape.width**-0.5)
         self.encoder = nn.ModuleList(EncoderLayer(shape) for _ in range(shape.encoder_layers))
         self.decoder = nn.ModuleList(DecoderLayer(shape, decoder_reads_image) for _ in range(shape.decoder_layers))
-        self.encoder_norm, self.decoder_norm = (
-            nn.LayerNorm(shape.width) if shape.pre_norm else nn.Identity() for _ in range(2)
-        )
+        self.encoder_norm = nn.LayerNorm(shape.width) if shape.pre_norm else nn.Identity()
+        self.decoder_norm = nn.LayerNorm(shape.width) if shape.pre_norm else nn.Identity()
         self.dropout = Dropout(shape.dropout)
         angles = torch.arange(MAX_TOKENS)[:, None] * torch.logspace(0, -4, shape.width // 2)
         self.register_buffer("positions", torch.cat([angles.sin(), angles.cos()], 1), persistent=False)
@@ -57,7 +56,9 @@ class CachedDecoder:
     """The decoder with its keys and values: the memory's, projected once, and those of the tokens so far."""
 
     def __init__(self, model: Transformer, memory: Memory) -> None:
-        self.model, self.mask, self.length = model, memory.mask, 0
+        self.model = model
+        self.mask = memory.mask
+        self.length = 0
         self.layers = [layer for layer in model.decoder if isinstance(layer, DecoderLayer)]
         self.source: list[KeysValues | None] = [layer.source.project(memory.states) for layer in self.layers]
         self.image = [
@@ -82,5 +83,6 @@ class CachedDecoder:
 
         self.past = rows(self.past, beams)
         if sentences is not None:
-            self.source, self.image = rows(self.source, sentences), rows(self.image, sentences)
+            self.source = rows(self.source, sentences)
+            self.image = rows(self.image, sentences)
             self.mask = self.mask[sentences]

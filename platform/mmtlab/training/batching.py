@@ -31,6 +31,12 @@ def bucket_limits(lengths: np.ndarray, buckets: int = BUCKETS) -> np.ndarray:
     return np.array(best[-1][1])
 
 
+class Bucket(NamedTuple):
+    rows: np.ndarray
+    micro_batches: int
+    shape: Shape
+
+
 class BatchPlan:
     def __init__(self, source: np.ndarray, target: np.ndarray, settings: Train, seed: int) -> None:
         self.source = source
@@ -42,13 +48,14 @@ class BatchPlan:
         lengths = np.maximum(source, target)
         limits = bucket_limits(lengths)
         bucket_of = np.searchsorted(limits, lengths)
-        self.buckets = []
+        self.buckets: list[Bucket] = []
         for index, limit in enumerate(limits):
             rows = np.flatnonzero(bucket_of == index)
-            batches = math.ceil(len(rows) / min(max(1, tokens // limit), settings.batch_sentences or len(rows)))
+            most_rows = min(max(1, tokens // limit), settings.batch_sentences or len(rows))
+            batches = math.ceil(len(rows) / most_rows)
             shape = Shape(math.ceil(len(rows) / batches), int(source[rows].max()), int(target[rows].max()))
-            self.buckets.append((rows, batches, shape))
-        self.updates_per_epoch = math.ceil(sum(batches for _, batches, _ in self.buckets) / self.per_update)
+            self.buckets.append(Bucket(rows, batches, shape))
+        self.updates_per_epoch = math.ceil(sum(bucket.micro_batches for bucket in self.buckets) / self.per_update)
 
     def of_each_shape(self) -> list[MicroBatch]:
         """Each bucket's longest rows as a micro-batch. Those with the most rows, and so the most images, come first."""
@@ -64,7 +71,8 @@ class BatchPlan:
 
     def epoch(self, number: int) -> list[list[MicroBatch]]:
         """The epoch's updates. Each row is in exactly one micro-batch."""
-        rng, batches = np.random.default_rng([self.seed, number]), []
+        rng = np.random.default_rng([self.seed, number])
+        batches = []
         for rows, count, shape in self.buckets:
             rows = rng.permutation(rows)
             rows = rows[np.argsort(self.target[rows], kind="stable")]  # a CPU then skips most of the padding

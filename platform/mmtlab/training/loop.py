@@ -92,7 +92,8 @@ class Trainer:
             progress.tokens += update.tokens
             self.unread.append(self.step.update(progress.update, learning_rate(progress.update, self.total, settings)))
 
-            now, records = time.monotonic(), []
+            now = time.monotonic()
+            records = []
             validates = progress.update % self.updates.between_validations == 0 or progress.update == self.total
             unsaved += validates
             saves = self.rank == 0 and (now - saved >= settings.checkpoint_seconds or unsaved >= UNSAVED_SNAPSHOTS)
@@ -111,7 +112,8 @@ class Trainer:
 
     def _record(self) -> dict[str, float]:
         """The mean terms since the last record. Only this and validation wait for the device."""
-        terms, update = torch.stack(self.unread).cpu(), self.progress.update
+        terms = torch.stack(self.unread).cpu()  # (updates, terms)
+        update = self.progress.update
         self.unread.clear()
         if not (finite := terms[:, 0].isfinite()).all():
             first = update - len(terms) + 1 + int(finite.int().argmin())
@@ -127,7 +129,8 @@ class Trainer:
     def _validate(self, record: dict[str, float], validated: Validated, lanes: Lanes) -> None:
         progress = self.progress
         with self._evaluating(self.step.ema):
-            nll = record["valid_nll"] = self._valid_nll(lanes, self.rank, self.workers)
+            nll = self._valid_nll(lanes, self.rank, self.workers)
+            record["valid_nll"] = nll
             if not math.isfinite(nll):
                 raise RunError(f"The validation loss became NaN at update {progress.update}. Try a lower train.lr.")
             if self.rank == 0:
@@ -136,7 +139,9 @@ class Trainer:
         progress.recent = [*progress.recent, progress.update][-self.settings.average :]
         progress.since_best += 1
         if progress.best_nll is None or nll < progress.best_nll:
-            progress.best_nll, progress.best_update, progress.since_best = nll, progress.update, 0
+            progress.best_nll = nll
+            progress.best_update = progress.update
+            progress.since_best = 0
 
     @contextmanager
     def _evaluating(self, weights: Tensor | None) -> Iterator[None]:
@@ -173,9 +178,11 @@ class Trainer:
             return {}
         self.network.eval()
         self.step.weights.copy_(self.checkpoints.average(progress.recent))
-        nll, chosen = self._valid_nll(lanes), progress.recent
+        nll = self._valid_nll(lanes)
+        chosen = progress.recent
         if progress.best_nll is not None and progress.best_nll < nll:
-            nll, chosen = progress.best_nll, [progress.best_update]
+            nll = progress.best_nll
+            chosen = [progress.best_update]
             self.step.weights.copy_(self.checkpoints.average(chosen))
         return {
             "updates": progress.update,

@@ -1,10 +1,9 @@
-"""One update: gradients of each micro-batch, one all-reduce, Adam. Nothing in it waits for the device."""
+"""One update: gradients of each micro-batch, one all-reduce, Adam. Nothing in it waits for a GPU."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence
-from functools import partial
 from itertools import chain
 from typing import NamedTuple
 
@@ -13,21 +12,14 @@ from torch import Tensor, distributed
 
 from mmtlab.job.settings import Job, Loss, Train
 from mmtlab.model.batch import Batch
-from mmtlab.model.kernels import has_bf16, own_dropout
+from mmtlab.model.kernels import has_bf16
 from mmtlab.model.network import Network
-from mmtlab.model.objective import TERMS, Contrast, Terms, contrast_terms, objective, row_terms
+from mmtlab.model.objective import TERMS, Terms, objective
+from mmtlab.training.gradients import LaneGradients, Piece
 from mmtlab.training.graphs import Graphs
 from mmtlab.training.lanes import Lanes
 
 ALIGN = 64  # values; kernels want aligned weights
-Gradients = Sequence[Tensor | None]  # one for each trained weight
-
-
-class Piece(NamedTuple):
-    """A micro-batch, or on lanes some of its rows. Its dropout follows from `seed`, whoever takes it and whenever."""
-
-    batch: Batch
-    seed: int
 
 
 class Update(NamedTuple):
@@ -59,7 +51,8 @@ class Step:
         for name, view in self.named(self.weights).items():
             trained[name].data = view.copy_(trained[name].detach())
         self.shared = torch.zeros(size + len(TERMS), device=self.device)
-        self.weights.grad, self.terms = self.shared[:size], self.shared[size:]
+        self.weights.grad = self.shared[:size]
+        self.terms = self.shared[size:]
         for name, view in self.named(self.shared).items():
             trained[name].grad = view
         self.trained = list(trained.values())
@@ -105,18 +98,14 @@ class Step:
 
     def accumulate(self, update: Update, lanes: Lanes = map) -> None:
         """Add the gradients of this worker's micro-batches. They are summed in their order, whatever the timing."""
-        if self.on_lanes and self.loss.itc:
-            for pieces in update.micro_batches:
-                self._add_with_contrast(pieces, update.scales, lanes)
-            return
-        pieces = chain.from_iterable(update.micro_batches)
         if self.on_lanes:
-            for terms, gradients in lanes(partial(self._forward_and_back, update.scales), pieces):
-                self._add_terms(terms)
-                self._add_gradients(gradients)
+            gradients = LaneGradients(self.network, self.trained, self.loss, self.autocast, update.scales)
+            for share in gradients.shares(update.micro_batches, lanes):
+                self._add_terms(share.terms)
+                self._add_gradients(share.gradients)
             return
         backward = self.graphs.replay if self.graphs else self._backward
-        for batch, seed in pieces:
+        for batch, seed in chain(*update.micro_batches):
             torch.default_generator.manual_seed(seed)
             if self.device.type == "cuda":
                 torch.cuda.manual_seed(seed)
@@ -142,41 +131,12 @@ class Step:
         terms["loss"].backward()
         self._add_terms(terms)
 
-    def _forward(self, scales: Tensor, piece: Piece) -> tuple[Terms, Contrast | None]:
-        with self.autocast(), own_dropout(piece.seed):
-            return row_terms(self.network, piece.batch, scales, self.loss, fixed_shapes=False)
-
-    def _gradients(self, loss: Tensor) -> Gradients:
-        return torch.autograd.grad(loss, self.trained, allow_unused=True)
-
-    def _forward_and_back(self, scales: Tensor, piece: Piece) -> tuple[Terms, Gradients]:
-        terms, _ = self._forward(scales, piece)
-        return terms, self._gradients(terms["loss"])
-
-    def _add_with_contrast(self, pieces: Iterable[Piece], scales: Tensor, lanes: Lanes) -> None:
-        """ITC needs all of a micro-batch, so its pieces meet between their forward and their backward pass."""
-        losses, contrasts = [], []
-        for terms, contrast in lanes(partial(self._forward, scales), pieces):
-            self._add_terms(terms)
-            losses.append(terms["loss"])
-            if contrast:
-                contrasts.append(contrast)
-        if contrasts:
-            whole = Contrast(*map(torch.cat, zip(*contrasts, strict=True)))
-            terms = contrast_terms(whole, scales, self.loss)
-            self._add_terms(terms)
-            for index, part in enumerate(contrasts):  # a term of the piece alone, with the gradient that ITC gives it
-                d_image, d_text = torch.autograd.grad(terms["loss"], (part.image, part.text), retain_graph=True)
-                losses[index] = losses[index] + (d_image * part.image).sum() + (d_text * part.text).sum()
-        for gradients in lanes(self._gradients, losses):
-            self._add_gradients(gradients)
-
     def _add_terms(self, terms: Terms) -> None:
         self.active.update(terms)
         zero = torch.zeros_like(self.terms[0])
         self.terms += torch.stack([terms.get(name, zero).detach() for name in TERMS])
 
-    def _add_gradients(self, gradients: Gradients) -> None:
+    def _add_gradients(self, gradients: Sequence[Tensor | None]) -> None:
         for total, gradient in zip(self.gradients, gradients, strict=True):
             if gradient is not None:
                 total.add_(gradient)

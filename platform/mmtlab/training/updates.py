@@ -9,7 +9,8 @@ import torch
 from mmtlab.job.settings import Job
 from mmtlab.model.batch import Examples
 from mmtlab.training.batching import BatchPlan, MicroBatch
-from mmtlab.training.step import Piece, Step, Update
+from mmtlab.training.gradients import Piece
+from mmtlab.training.step import Step, Update
 from mmtlab.vision.table import upload
 
 

@@ -33,7 +33,8 @@ class ImCo(Fusion):
         super().__init__(settings, shape, image_width)
         self.project = ImageProjection(image_width, settings.width)  # shared by both images
         self.resampler = Resampler(settings.width, 8, settings.blocks, settings.queries) if settings.resampler else None
-        self.to_text, self.dropout = Linear(settings.width, shape.width), Dropout(shape.dropout)
+        self.to_text = Linear(settings.width, shape.width)
+        self.dropout = Dropout(shape.dropout)
         self.attention = Attention(shape.width, shape.heads, reads_image=not settings.resampler)
         self.gate = Linear(2 * shape.width, shape.width)
 

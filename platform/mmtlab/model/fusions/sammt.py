@@ -18,7 +18,8 @@ class Sammt(Fusion):
 
     def __init__(self, settings: Section, shape: Model, image_width: int) -> None:
         super().__init__(settings, shape, image_width)
-        self.project, self.dropout = ImageProjection(image_width, shape.width), Dropout(shape.dropout)
+        self.project = ImageProjection(image_width, shape.width)
+        self.dropout = Dropout(shape.dropout)
         self.layer = EncoderLayer(shape)
 
     def forward(self, text: Tensor, mask: Tensor, images: Images) -> Memory:
