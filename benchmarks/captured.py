@@ -11,6 +11,13 @@ from mmtlab.job.load import preset_names
 from mmtlab.job.settings import Job
 from stand_in import preset_jobs, trainer_of
 
+RECIPE = [
+    "train.lr=0.001",
+    "train.warmup=2",
+    "train.validate_every=2",
+    "train.checkpoint_seconds=86400",  # a checkpoint also ends a record, so the clock would decide what each averages
+]
+
 
 def captured(bench: Bench) -> Figures:
     """For each preset, the largest relative `gap` between the two trainings' losses, and the `fall` of the captured.
@@ -18,9 +25,9 @@ def captured(bench: Bench) -> Figures:
     Pre-trained backbones are never captured, so their preset has nothing to compare. On CPU both trainings are plain.
     """
     pairs = made_up_pairs(bench.count or 2000)
-    recipe = [f"train.max_updates={bench.updates or 8}", "train.validate_every=2", "train.lr=0.001", "train.warmup=2"]
+    length = f"train.max_updates={bench.updates or 8}"
     figures = {}
-    for job in preset_jobs(preset_names(), *recipe, *bench.overrides):
+    for job in preset_jobs(preset_names(), length, *RECIPE, *bench.overrides):
         if job.pretrained:
             continue
         try:

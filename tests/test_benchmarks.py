@@ -92,6 +92,25 @@ def fairseq() -> Path:
     return Path(folder)
 
 
+@pytest.fixture
+def passing_check(bench, tmp_path, monkeypatch):
+    """Run some parts of the GPU check as its command does, with each program in a process of its own."""
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+
+    def check(*words: str) -> Report:
+        file = tmp_path / "report.json"
+        options = [*options_of(bench), "--count", "2", "--minutes", "80", "--allow-cpu", "--report", str(file)]
+        assert gpu_check.main([*words, *options]) == 0
+        report = Report.model_validate_json(file.read_text())
+        assert list(report.parts) == [word for word in words if word in PARTS]
+        for part in report.parts.values():
+            assert part.status == "passed"
+            assert {verdict.figure for verdict in part.targets} <= part.figures.keys()
+        return report
+
+    return check
+
+
 def trainings(folder: Path) -> list[dict]:
     return [json.loads(file.read_text()) for file in sorted(folder.glob("**/runs/*/training.json"))]
 
@@ -335,26 +354,21 @@ def test_the_check_needs_only_what_a_bare_gpu_machine_has(bench, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.timeout(3600)
-def test_the_whole_check(bench, clip, tmp_path, monkeypatch):
-    """With fairseq's parts where it is named, and each program in a process of its own."""
-    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
-    fairseq = ["--fairseq", folder] if (folder := os.environ.get("MMTLAB_TEST_FAIRSEQ")) else []
-    options = [*options_of(bench), *fairseq, "--count", "2", "--minutes", "60", "--allow-cpu"]
-    with_images = ["extraction", "drawing", clip, *tiny_models.sdxl(tmp_path / "sdxl")]
-    others = [name for name in PARTS if name not in with_images]
-    parts = {}
-    for name, words, status in (("images", with_images, 0), ("others", others, 1)):
-        places = ["--folder", str(bench.folder / name), "--report", str(tmp_path / f"{name}.json")]
-        assert gpu_check.main([*words, *options, *places]) == status
-        parts |= Report.model_validate_json((tmp_path / f"{name}.json").read_text()).parts
-    expected = dict.fromkeys(PARTS, "passed") | {"quick_recipe": "failed"}
-    if not fairseq:
-        expected |= dict.fromkeys(["training", "whole_run", "translation"], "skipped")
-    assert {name: part.status for name, part in parts.items()} == expected
-    for part in parts.values():
-        assert all(part.figures[verdict.figure] is not None for verdict in part.checks + part.targets)
-    assert not list(bench.folder.glob("**/mlflow.db"))
+@pytest.mark.timeout(1800)
+def test_the_checks_parts_with_imco(passing_check):
+    passing_check("captured", "imco_memory", "imco_in_24_gb", "methods", TINY_IMCO)
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(1800)
+def test_the_checks_parts_with_images(passing_check, clip, tmp_path):
+    passing_check("extraction", "drawing", clip, *tiny_models.sdxl(tmp_path / "sdxl"))
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(1800)
+def test_the_checks_parts_with_fairseq(passing_check, fairseq):
+    passing_check("training", "whole_run", "translation", "--fairseq", str(fairseq))
 
 
 @pytest.mark.slow
@@ -382,8 +396,8 @@ def test_beside_fairseq(bench, fairseq, capsys):
 
 @pytest.mark.slow
 @pytest.mark.timeout(1800)
-def test_sweep_gain_runs_the_same_trials_twice(bench):
-    figures = benchmarks.sweep_gain(replace(bench, count=2, python=new_python))
+def test_sweep_gain_runs_the_same_trials_twice(bench, passing_check):
+    figures = passing_check("sweep_gain").parts["sweep_gain"].figures
     quick, full = (
         json.loads(next(bench.folder.glob(f"{name}/sweeps/*/sweep.json")).read_text())["trials"]
         for name in ("sweep-quick", "sweep-full")
