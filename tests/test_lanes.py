@@ -1,20 +1,25 @@
 """The CPU step on several threads."""
 
+import math
 import random
 import threading
 import time
 from contextlib import contextmanager
+from statistics import mean, stdev
 
 import pytest
 import torch
 from torch import nn
 from torch.testing import assert_close
 
-from helpers import examples_of, network_of
+from helpers import CPU, examples_of, network_of
 from mmtlab.job.load import load_jobs, preset_names
+from mmtlab.model.batch import Examples, Sentences
 from mmtlab.model.fusions import Memory
 from mmtlab.model.fusions.gated import Gated
+from mmtlab.model.network import Network
 from mmtlab.model.objective import TERMS, objective
+from mmtlab.model.transformer import Transformer
 from mmtlab.training import batching
 from mmtlab.training.loop import Trainer
 from mmtlab.training.step import Step
@@ -116,6 +121,42 @@ def test_every_piece_has_its_own_dropout(small):
         step.accumulate(update._replace(micro_batches=[[piece._replace(seed=seed)]]))
         losses.append(float(step.update(1, rate=0)[0]))
     assert losses[0] == losses[2] != losses[1]
+
+
+@pytest.mark.parametrize("method", [name for name in preset_names() if name != "imco_pretrained"])
+def test_bf16_gives_nearly_fp32s_gradient(small, method):
+    gradients = []
+    for precision in ("fp32", "bf16"):
+        job = job_of(small, method, f"train.precision={precision}", "train.tokens_per_update=32")
+        step = Step.of(job, network_of(job.fusion.module if job.multimodal else None, dropout=0.1))
+        step.accumulate(next(Updates(job, examples_of(), step).after(0)))
+        gradients.append(step.weights.grad)
+    assert torch.cosine_similarity(*gradients, dim=0) > 0.98 and not torch.equal(*gradients)
+
+
+def test_bf16_reaches_fp32s_validation_loss_within_seed_noise(small, monkeypatch):
+    monkeypatch.undo()
+    rng = random.Random(0)
+
+    def nearly_copied(rows):
+        sources = [[rng.randrange(3, 12)] for _ in range(rows)]
+        targets = [[token if rng.random() < 0.8 else rng.randrange(3, 12)] * 2 for (token,) in sources]
+        return Examples(*(Sentences([[*ids, 0] for ids in side], CPU) for side in (sources, targets)), None)
+
+    train, valid = nearly_copied(1000), nearly_copied(200)
+
+    def loss(precision, seed):
+        recipe = "{max_updates: 50, validate_every: 50, warmup: 5, lr: 0.02, schedule: linear, batch_tokens: 256}"
+        overrides = [f"train={recipe}", f"train.precision={precision}", f"seed={seed}"]
+        (job,), place = load_jobs(small, overrides), small.parent / f"{precision}{seed}"
+        torch.manual_seed(seed)
+        network = Network(Transformer(job.model, (12, 12), True, False), None, 0, 0)
+        return Trainer(job, network, train, valid, Workspace.at(place), place).fit(lambda event: None)["valid_nll"]
+
+    with threads(1):
+        full, half = ([loss(precision, seed) for seed in (1, 2, 3)] for precision in ("fp32", "bf16"))
+    assert full != half and max(half) < math.log(9) / 3  # which a model that ignores the source cannot reach
+    assert abs(mean(half) - mean(full)) < stdev(full)
 
 
 class UsersOwn(Gated):
