@@ -25,9 +25,8 @@ def tables(title: str, kind: type[BaseModel], seen: set[type]) -> Iterator[str]:
             seen.add(section)
             inner.append((f"{title}.{name}".strip("."), section))
         if field.description:
-            default = (
-                "required" if field.is_required() else f"`{json.dumps(field.get_default(call_default_factory=True))}`"
-            )
+            value = field.get_default(call_default_factory=True)
+            default = "required" if field.is_required() else f"`{json.dumps(value, default=lambda section: {})}`"
             options = ", ".join(f"`{choice}`" for choice in choices(field.annotation))
             lines.append(f"| `{name}` | {default} | {field.description}{f' Choices: {options}.' if options else ''} |")
     yield "\n".join(lines)

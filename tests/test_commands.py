@@ -77,6 +77,8 @@ def test_models_by_name(lab, capsys):
     ]:
         with pytest.raises(InputError, match=message):
             folders(name)
+    with pytest.raises(InputError, match="stands for 2 seeds"):
+        command("register", "gated", "--name", "mine", "--workspace", workspace)
 
 
 def test_evaluate_needs_the_model_folder_alone(lab, tmp_path):

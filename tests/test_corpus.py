@@ -298,10 +298,10 @@ def mirror(tmp_path):
 @pytest.mark.parametrize(("corpus", "folder"), [("multi30k", "multi30k"), ("3am", "3AM"), ("commute", "CoMMuTE")])
 def test_fetch_gets_only_what_is_missing(tmp_path, mirror, data, corpus, folder):
     (tmp_path / "served/repo").symlink_to(data / folder)
-    first = fetch(corpus, tmp_path / "got", f"{mirror}/repo")["downloaded"]
+    first = fetch(corpus, tmp_path / "got", f"{mirror}/repo").downloaded
     assert all((tmp_path / "got" / name).read_bytes() == (data / folder / name).read_bytes() for name in first)
     (tmp_path / "got" / first[3]).unlink()
-    assert fetch(corpus, tmp_path / "got", f"{mirror}/repo")["downloaded"] == [first[3]]
+    assert fetch(corpus, tmp_path / "got", f"{mirror}/repo").downloaded == [first[3]]
 
 
 def test_fetch_keeps_nothing_wrong_and_overwrites_nothing(tmp_path, mirror):

@@ -202,3 +202,13 @@ def test_a_variant_has_its_own_seeds_and_its_languages_recipe(small):
     ]
     assert [one.seed for one in load_jobs(job, ["seed=3"])] == [3, 3]
     assert [one.method for one in load_jobs(job, ["method=easy2hard"])] == ["easy2hard"]
+
+
+def test_a_sweep_keeps_the_name_that_version_0_1_gave_it(tmp_path):
+    space = tmp_path / "loss_weights.yaml"
+    space.write_text(
+        "loss: {ot: {low: 0.01, high: 1, log: true}, kl: {low: 0.03, high: 3, log: true}, "
+        "itc: {low: 0.01, high: 1, log: true}}"
+    )
+    plan = SweepPlan(STORED / "job.yaml", space, ["seed=1"], Workspace.at(tmp_path))
+    assert plan.folder.name == "imco-loss_weights-af80fe3eda"

@@ -84,5 +84,5 @@ def fetch(
     answer(
         lambda: fetch(corpus.lower(), folder, mirror),
         as_json,
-        lambda r: f"{len(r['downloaded'])} file(s) downloaded to {r['dir']}.\n{r['next']}\n",
+        lambda result: f"{len(result.downloaded)} file(s) downloaded to {result.dir}.\n{result.next}\n",
     )

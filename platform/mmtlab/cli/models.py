@@ -84,13 +84,15 @@ def register(
     """Put a model into MLflow's registry, for `mlflow models serve`."""
 
     def work() -> Result:
-        from mmtlab.errors import redact
+        from mmtlab.errors import InputError, redact
         from mmtlab.tracking.registry import register
         from mmtlab.tracking.store import Store
         from mmtlab.workspace import Workspace
 
         store = Store.of(Workspace.at(workspace))
-        folder = mmtlab.load(model, workspace=workspace, trust_code=trust_code).folders[0]
+        folder, *others = mmtlab.load(model, workspace=workspace, trust_code=trust_code).folders
+        if others:
+            raise InputError(f"'{model}' stands for {1 + len(others)} seeds. Name one, such as {folder.parent.name}.")
         return {"uri": register(folder, name, store, trust_code), "tracking_uri": redact(store.uri)}
 
     def command(result: Result) -> str:

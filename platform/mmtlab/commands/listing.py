@@ -187,7 +187,8 @@ def _models_by_jobs(workspace: Workspace) -> dict[str, str]:
     """Version 0.1 did not label its stores, but a run's job names the models that their ids come from."""
     from mmtlab.model.folder import CARRIED
 
-    planner, models = Planner(workspace), {}
+    planner = Planner(workspace)
+    models: dict[str, str] = {}
     for folder in RunFolder.all_in(workspace):
         job = folder.job()
         if job is None or not job.multimodal:

@@ -15,7 +15,7 @@ RECORD_SECONDS = 3  # between two writes of progress.json
 
 
 class Recorder:
-    """Keeps a run's progress.json, and calls `sync` whenever the folder has changed."""
+    """Keeps a run's progress.json, and calls `sync` when it holds new records."""
 
     def __init__(self, run: Run, sync: Callable[[], object]) -> None:
         self.folder = run.folder
@@ -23,12 +23,16 @@ class Recorder:
         self.progress = Progress()
         self.history: dict[float, Record] = {}  # by update, since a worker that resumes sends its records again
         self.written = -float("inf")
+        self.synced: int | None = None  # records
 
     def trained(self, event: Trained) -> None:
         self.history |= {record["update"]: record for record in event.records}
         self.progress = Progress(update=event.update, total=event.total)
-        if time.monotonic() - self.written >= RECORD_SECONDS:
-            self.write()
+        if time.monotonic() - self.written < RECORD_SECONDS:
+            return
+        self.write()
+        if len(self.history) != self.synced:
+            self.synced = len(self.history)
             self.sync()
 
     def write(self, failure: Failure | None = None) -> None:

@@ -14,7 +14,8 @@ FIRST_COLUMNS = ["name", "method", "seed", "split", "bleu"]
 
 def results_table(workspace: Workspace) -> DataFrame:
     """A row for each run and split, from the newest evaluation that has that split. Sweeps' trials are left out."""
-    trials, rows = trial_folders(workspace), []
+    trials = trial_folders(workspace)
+    rows: list[dict[str, Any]] = []
     for name, seeds in groups([folder for folder in RunFolder.all_in(workspace) if folder not in trials]).items():
         for folder in seeds:
             by_split: dict[str, dict[str, Any]] = {}

@@ -8,6 +8,7 @@ from urllib.request import urlopen
 from mmtlab import progress
 from mmtlab.errors import InputError, RunError, did_you_mean, redact
 from mmtlab.files import atomic, file_digest
+from mmtlab.stored import Stored
 
 CHECKSUMS = Path(__file__).parent / "checksums"
 REPOSITORIES = {"multi30k": "multi30k/dataset", "3am": "MaxyLee/3AM", "commute": "MatthieuFP/CoMMuTE"}
@@ -25,7 +26,13 @@ BY_HAND = {
 }
 
 
-def fetch(corpus: str, folder: Path, mirror: str | None = None) -> dict[str, object]:
+class Fetched(Stored):
+    dir: str
+    downloaded: list[str]
+    next: str  # what the user must get by hand
+
+
+def fetch(corpus: str, folder: Path, mirror: str | None = None) -> Fetched:
     """Fetch each file that is missing. A file is kept only if its SHA-256 is the one on record."""
     if corpus not in BY_HAND:
         raise InputError(f"Unknown corpus '{corpus}'. {did_you_mean(corpus, BY_HAND)}")
@@ -40,7 +47,7 @@ def fetch(corpus: str, folder: Path, mirror: str | None = None) -> dict[str, obj
             base = mirror or f"https://raw.githubusercontent.com/{REPOSITORIES[corpus]}/HEAD"
             _download(f"{base.rstrip('/')}/{quote(name)}", folder / name, wanted[name])
             bar.update()
-    return {"dir": str(folder), "downloaded": missing, "next": BY_HAND[corpus].format(folder=folder)}
+    return Fetched(dir=str(folder), downloaded=missing, next=BY_HAND[corpus].format(folder=folder))
 
 
 def _download(url: str, path: Path, checksum: str) -> None:

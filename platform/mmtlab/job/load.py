@@ -13,7 +13,7 @@ from pydantic import BaseModel, ValidationError
 
 from mmtlab.errors import InputError, did_you_mean, redact
 from mmtlab.job.fields import listed
-from mmtlab.job.languages import canonical
+from mmtlab.job.languages import language_of
 from mmtlab.job.settings import Job
 from mmtlab.job.syntax import dump_yaml, flattened, merged, nested, parse_override, read_yaml
 
@@ -97,8 +97,8 @@ def _layers(method: str, layers: Sequence[Layer], variants: Mapping[str, Layer],
     result = _read(PRESETS / f"{preset}.yaml", ())
     target = flattened(reduce(merged, layers)).get("data.target")
     for language, recipe in result.pop("by_target", {}).items():
-        with suppress(ValueError):  # a bad code is named when the job is validated
-            if canonical(str(target)).partition("-")[0] == language:
+        with suppress(InputError):  # a bad code is named when the job is validated
+            if language_of(str(target)).code == language:
                 result = merged(result, recipe)
     for layer in layers:
         result = _above(result, layer)

@@ -6,6 +6,7 @@ from pydantic import BeforeValidator, ConfigDict, Field, model_validator
 
 from mmtlab.job.data import Data
 from mmtlab.job.fields import Count, JobPath, ModelName, ModuleName, Name, Section, Share, Weight, Words, listed
+from mmtlab.job.languages import language_of
 
 CLIP = "open_clip:ViT-L-14-quickgelu/openai"
 Metric = Literal["bleu", "chrf", "ter", "meteor_nltk", "meteor_15", "comet"]
@@ -304,7 +305,7 @@ class Job(Section):
     @property
     def translates_prompts(self) -> bool:
         needs_english = self.uses_gate or self.draws
-        default = "translation" if self.data.target == "en" and needs_english else "source"
+        default = "translation" if language_of(self.data.target).code == "en" and needs_english else "source"
         return self.uses_drawn and (self.imagine.prompts or default) == "translation"
 
     def changed(self, **sections: Any) -> "Job":

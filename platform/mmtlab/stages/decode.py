@@ -7,6 +7,7 @@ from mmtlab.corpus.rows import Row
 from mmtlab.corpus.subwords import MAX_TOKENS, Vocabulary
 from mmtlab.engines.worker import Worker
 from mmtlab.evaluation.diagnostics import diagnose
+from mmtlab.evaluation.distribution import Distribution
 from mmtlab.evaluation.probes import conditions, contrastive_accuracy
 from mmtlab.job.settings import Job
 from mmtlab.model.batch import Examples, Sentences
@@ -67,7 +68,8 @@ def _decode_split(
         probes[name].append(vocabulary.decode(best(spoilt)))
         if is_contrastive:
             probes_contrastive[name].append(accuracy(spoilt))
-    diagnostics, attention = {}, None
+    diagnostics: dict[str, Distribution] = {}
+    attention = None
     if pictures:
         written = Sentences([[*ids, vocabulary.end] for ids in tokens], device)
         spatial = "detr" not in job.vision.encoder.lower()  # its tokens are object queries, not places

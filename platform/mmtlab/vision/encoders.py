@@ -1,7 +1,6 @@
 """Frozen image encoders, by name, over open_clip and transformers."""
 
 import math
-import os
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -13,6 +12,7 @@ from PIL import Image
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
+from mmtlab.cores import usable_cores
 from mmtlab.corpus.images import ImageSource, load_image
 from mmtlab.errors import InputError, RunError
 from mmtlab.hub import finding_weights, is_open_clip
@@ -38,7 +38,7 @@ class Encoder(ABC):
     def images(self, sources: Sequence[ImageSource], batch: int = 32) -> dict[str, Tensor]:
         """fp16 features on the host. Threads decode the next images while the model runs."""
         parts = []
-        with ThreadPoolExecutor(os.cpu_count()) as pool:
+        with ThreadPoolExecutor(usable_cores()) as pool:
             for block in range(0, len(sources), 16 * batch):
                 some = sources[block : block + 16 * batch]
                 decoded = pool.map(lambda source: self.pixels(load_image(source)), some)
