@@ -82,7 +82,7 @@ def test_inline(tmp_path):
         assert outcomes_of(engine, [lambda worker: os.getpid()], TWO_WORKERS)[0] == [os.getpid()]
 
 
-def test_ray_with_one_worker_a_task(tmp_path):
+def test_ray_with_one_worker_a_task(tmp_path, capsys):
     def dies(times):
         def work(worker):
             with (tmp_path / f"lives-{times}").open("a") as lives:
@@ -108,12 +108,13 @@ def test_ray_with_one_worker_a_task(tmp_path):
         assert once == "survived"
         assert type(always) is RunError and (tmp_path / "lives-9").read_text() == "xxxx"
 
-        began = time.monotonic()
+        capsys.readouterr()
         with RayEngine(None, engine.workspace) as joined:  # to this one, the running Ray is a static cluster
             assert not joined.local and joined.admit([Demand()], [str(tmp_path)]).cpus == cores
             with pytest.raises(InputError, match=f"at most {cores} core"):
                 joined.admit([Demand(gpus=0, cpus=cores + 1)], [])
-        assert time.monotonic() - began < 10
+        messages = capsys.readouterr().err
+        assert "waiting" not in messages and "autoscaler" not in messages  # it was known for static, not asked
 
 
 def test_a_ray_that_would_leave_loopback_is_not_started(tmp_path, monkeypatch):
