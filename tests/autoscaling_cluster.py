@@ -99,6 +99,7 @@ def serve(options: argparse.Namespace, home: Path) -> None:
         "RAY_TMPDIR": str(home),
         "GLOO_SOCKET_IFNAME": "lo",
         "RAY_FAKE_CLUSTER": "1",
+        "RAY_worker_niceness": "0",  # the machine is shared with whatever else runs on it
         "RAY_enable_autoscaler_v2": str(int(options.v2)),
         "AUTOSCALER_UPDATE_INTERVAL_S": str(options.round_seconds),
     }
