@@ -17,6 +17,8 @@ import torch
 from autoscaling_cluster import UNSHARE
 from helpers import MMTLAB, ROOT, background, wait_for, with_clip
 
+pytestmark = pytest.mark.timeout(900)
+
 PRELUDE = """
 import json, os, ray
 from mmtlab.engines.engine import Task
