@@ -68,7 +68,7 @@ def read_output(folder: RunFolder, name: str, evaluations: Sequence[Results]) ->
 
 
 def scored(output: Output, metrics: Sequence[str]) -> Output:
-    """With these metrics too. Stored scores are kept, unless another tokeniser or sacreBLEU gave them."""
+    """With these metrics too. Stored scores are kept, unless they rest on another tokeniser or sacreBLEU."""
     return replace(output, splits={name: _scored(output, split, metrics) for name, split in output.splits.items()})
 
 
@@ -76,7 +76,7 @@ def _scored(output: Output, split: ScoredSplit, metrics: Sequence[str]) -> Score
     scorer, rows = output.scorer, split.rows
     marks = {f"tok:{scorer.bleu.tokenizer_signature}", f"version:{sacrebleu.__version__}"}
     is_current = marks <= set(split.signatures.get("bleu", "").split("|"))
-    known = split.signatures if is_current else {}
+    known = {name: signature for name, signature in split.signatures.items() if is_current or name == "comet"}
     missing = [name for name in ("bleu", *split.scores, *metrics) if name in METRICS and name not in known]
     if not missing:
         return split
