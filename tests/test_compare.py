@@ -14,7 +14,9 @@ from sacrebleu import sentence_bleu
 from ambiguous import command, command_json, write_job
 from helpers import browser_page, cli, cli_json, mlflow_runs, run_inline, with_clip
 from mmtlab import InputError
+from mmtlab.files import write_json
 from mmtlab.reports.tables import Table, render
+from mmtlab.runs.trials import Summary, Trial, summary_file
 
 QUICK = "--inline train.max_updates=4"
 REFERENCES = [f"the {n} brown dogs run over a wide green field near house number {n * 7} ." for n in range(40)]
@@ -68,6 +70,17 @@ def test_failed_and_unfinished_runs_are_passed_over(job):
     assert [system["seeds"] for system in result["systems"]] == [[1], [1]]
     assert re.search(r"1 run\(s\), failed: gated-seed3", str(result["notes"]))
     assert re.search(r"1 run\(s\), not evaluated: gated-seed2", str(result["notes"]))
+
+
+def test_a_sweeps_trials_are_passed_over(job):
+    """A trial that did not win leaves an evaluation, but no current one."""
+    run = command_json(f"run job.yaml {QUICK} method=transformer seed=[1,2]")["runs"][1]
+    Path(run["dir"], "results.json").unlink()
+    folder = f"runs/{Path(run['dir']).name}"
+    trial = Trial(number=0, params={}, state="complete", score=1, rungs={}, seconds=1, dir=folder, error=None)
+    write_json(summary_file(Path("workspace/sweeps/one")), Summary(metric="bleu", trials=[trial]).plain())
+    result = command_json("compare", *sorted(Path().glob("workspace/runs/*")))
+    assert result["systems"][0]["seeds"] == [1] and "a sweep's trials: transformer-seed2" in result["notes"][0]
 
 
 def test_a_bucket_workspace_from_a_node_with_an_empty_cache(job, tmp_path, monkeypatch):

@@ -34,7 +34,7 @@ def score(run: Run, decoded: Mapping[str, Decoded]) -> Results:
         references = [row.references for row in rows]
         scores[split] = Scores(
             **scorer(written.hypotheses, references, job.evaluate.metrics, sources, job.data.source),
-            **words(rows, written.hypotheses),
+            word_accuracy=words(rows, written.hypotheses).get("word_accuracy"),
             contrastive_accuracy=written.contrastive,
             rows=len(rows),
             of_rows=run.corpus.lines[split],
