@@ -47,7 +47,7 @@ def _losses(bench: Bench, job: Job, pairs: Pairs, graphs: bool) -> np.ndarray:
     """(validations, 2): the training loss and the validation NLL."""
     folder = bench.folder / f"captured/{job.method}-{graphs}"
     trainer = trainer_of(job.changed(train={"cuda_graphs": graphs}), pairs, pairs[:VALID_ROWS], folder)
-    history = trainer.fit(lambda event: None)["history"]
+    history = trainer.fit(lambda event: None).history
     trainer.checkpoints.clear()
     if bool(trainer.step.graphs) != (graphs and bench.gpu):
         raise RuntimeError(f"The step did not follow train.cuda_graphs={graphs}.")

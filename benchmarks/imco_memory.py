@@ -45,5 +45,5 @@ def _train_and_translate(bench: Bench, name: str, gpu_share: float) -> Figures:
         "features_gb": pictures.nbytes / 1e9,
         "features_on_gpu": pictures.real.shards[0].is_cuda,
         "peak_gb": peak / 1e9,
-        "tokens_per_second": summary["target_tokens"] / summary["seconds"],
+        "tokens_per_second": summary.target_tokens / summary.seconds,
     }

@@ -53,7 +53,7 @@ def trainer_of(job, network, place, rows=60):
 
 def stop_at(trainer, update):
     def interrupt(event):
-        if event["update"] == update:
+        if event.update == update:
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
@@ -103,8 +103,8 @@ def test_weights_depend_on_neither_lanes_nor_timing_nor_resuming(small, method, 
         summary = resumed.fit(lambda event: None)
     with threads(1):
         alone = trainer("alone")
-        assert alone.fit(lambda event: None)["history"] == summary["history"]
-    assert summary["resumed_from"] == 3
+        assert alone.fit(lambda event: None).history == summary.history
+    assert summary.resumed_from == 3
     assert torch.equal(resumed.step.weights, alone.step.weights)
 
 
@@ -151,7 +151,7 @@ def test_bf16_reaches_fp32s_validation_loss_within_seed_noise(small, monkeypatch
         (job,), place = load_jobs(small, overrides), small.parent / f"{precision}{seed}"
         torch.manual_seed(seed)
         network = Network(Transformer(job.model, (12, 12), True, False), None, 0, 0)
-        return Trainer(job, network, train, valid, Workspace.at(place), place).fit(lambda event: None)["valid_nll"]
+        return Trainer(job, network, train, valid, Workspace.at(place), place).fit(lambda event: None).valid_nll
 
     with threads(1):
         full, half = ([loss(precision, seed) for seed in (1, 2, 3)] for precision in ("fp32", "bf16"))
@@ -177,6 +177,6 @@ def test_a_fusion_that_is_not_thread_safe_resumes_to_the_same_weights(small):
     with threads(2):
         stop_at(trainer("resumed"), 1)
         resumed, unbroken = trainer("resumed"), trainer("unbroken")
-        assert [each.fit(lambda event: None)["resumed_from"] for each in (resumed, unbroken)] == [1, 0]
+        assert [each.fit(lambda event: None).resumed_from for each in (resumed, unbroken)] == [1, 0]
     assert resumed.updates.most_lanes == 1
     assert torch.equal(resumed.step.weights, unbroken.step.weights)

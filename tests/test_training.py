@@ -89,7 +89,7 @@ def test_captured_and_uncaptured_steps_agree(small, name):
         job, fusion = preset(small, name, f"train.cuda_graphs={graphs}")
         examples, place = examples_of(60, device=gpu), small.parent / str(graphs)
         trainer = Trainer(job, network_of(fusion).to(gpu), examples, examples, Workspace.at(place), place)
-        losses.append([record["loss"] for record in trainer.fit(lambda event: None)["history"]])
+        losses.append([record["loss"] for record in trainer.fit(lambda event: None).history])
         assert bool(trainer.step.graphs) == graphs
     assert losses[0] == pytest.approx(losses[1], rel=0.02)
 
@@ -103,7 +103,7 @@ def test_an_interrupted_loop_ends_with_the_same_weights(small, overrides):
         return Trainer(job, network_of("imco", dropout=0.2), examples, examples, Workspace.at(place), place)
 
     def interrupt(event):
-        if event["update"] == 9:
+        if event.update == 9:
             raise KeyboardInterrupt
 
     broken, unbroken = trainer("broken"), trainer("unbroken")
@@ -111,7 +111,7 @@ def test_an_interrupted_loop_ends_with_the_same_weights(small, overrides):
         broken.fit(interrupt)
     broken.checkpoints.wait()
     resumed = trainer("broken")
-    assert (resumed.fit(lambda event: None)["resumed_from"], unbroken.fit(lambda event: None)["resumed_from"]) == (9, 0)
+    assert (resumed.fit(lambda event: None).resumed_from, unbroken.fit(lambda event: None).resumed_from) == (9, 0)
     assert torch.equal(resumed.step.weights, unbroken.step.weights)
 
 
@@ -127,7 +127,7 @@ def test_the_model_is_the_mean_of_the_last_snapshots_unless_the_best_validates_b
         seen[update] = {name: weight.clone() for name, weight in network.weights().items()}
 
     summary = trainer.fit(lambda event: None, keep)
-    assert (summary["averaged_updates"], summary["valid_nll"]) == (chosen, min(2.0, final_nll))
+    assert (summary.averaged_updates, summary.valid_nll) == (chosen, min(2.0, final_nll))
     means = {name: torch.stack([seen[update][name] for update in chosen]).mean(0) for name in seen[12]}
     assert_close(network.weights(), means)
     assert not torch.allclose(network.backbone.output_weight, seen[12]["backbone.target_embedding.weight"])
@@ -140,7 +140,7 @@ def test_the_summary_gives_the_final_weights_validation_loss(small):
     summary, batch = trainer.fit(lambda event: None), examples.batch(np.arange(60))
     logits = network(batch.source, batch.source_mask, batch.target, None)[0] @ network.backbone.output_weight.T
     plain = cross_entropy(logits[batch.target_mask], batch.target[batch.target_mask])
-    assert summary["valid_nll"] == pytest.approx(plain.item(), abs=1e-5)
+    assert summary.valid_nll == pytest.approx(plain.item(), abs=1e-5)
 
 
 def test_a_rehearsal_gives_true_sizes_and_writes_nothing(small):
@@ -157,7 +157,7 @@ def test_a_rehearsal_gives_true_sizes_and_writes_nothing(small):
         trainer.checkpoints.wait()
         counts.append(len(list(folder.glob("snapshot-*"))))
 
-    assert trainer.fit(lambda event: None, count_snapshots)["parameters"] == footprint.parameters
+    assert trainer.fit(lambda event: None, count_snapshots).parameters == footprint.parameters
     vectors = footprint.checkpoint_bytes / trainer.step.weights.nbytes
     assert vectors - 1 <= 2 * len(trainer.step.state) + max(counts) <= vectors
 

@@ -11,12 +11,13 @@ from mmtlab.engines.ray_engine import RayEngine
 from mmtlab.engines.worker import Failure, as_failure
 from mmtlab.errors import InputError, RunError
 from mmtlab.job.settings import Job
-from mmtlab.runs.events import Decoded, Trained, Translated
+from mmtlab.runs.events import Decoded, Translated
 from mmtlab.runs.run import Run
 from mmtlab.stages.score import score
 from mmtlab.stages.tasks import task_of
 from mmtlab.tracking.entries import run_entry
 from mmtlab.tracking.tracker import Tracker
+from mmtlab.training.results import Trained
 from mmtlab.workspace import Workspace
 
 Failures = dict[Run, Failure]

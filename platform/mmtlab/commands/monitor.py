@@ -7,9 +7,10 @@ from tqdm import tqdm
 
 from mmtlab import progress
 from mmtlab.engines.worker import Failure
-from mmtlab.runs.events import Trained, Translated
-from mmtlab.runs.results import Progress, Record
+from mmtlab.runs.events import Translated
+from mmtlab.runs.results import Progress
 from mmtlab.runs.run import Run
+from mmtlab.training.results import Record, Trained
 
 RECORD_SECONDS = 3  # between two writes of progress.json
 

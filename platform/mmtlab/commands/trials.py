@@ -14,7 +14,7 @@ from mmtlab.commands.monitor import Recorder
 from mmtlab.engines.engine import Engine
 from mmtlab.engines.worker import Worker
 from mmtlab.errors import InputError, ResourceError
-from mmtlab.runs.events import ReachedRung, Rung, Trained
+from mmtlab.runs.events import ReachedRung, Rung
 from mmtlab.runs.homes import at_home, model_key
 from mmtlab.runs.run import Run
 from mmtlab.runs.trials import Trial
@@ -24,6 +24,7 @@ from mmtlab.sweeps.plan import SweepPlan
 from mmtlab.sweeps.study import Study
 from mmtlab.tracking.entries import Status, run_entry
 from mmtlab.tracking.tracker import Tracker
+from mmtlab.training.results import Trained
 
 STATUS: dict[str, Status] = {"running": "RUNNING", "complete": "FINISHED", "pruned": "KILLED", "failed": "FAILED"}
 

@@ -132,13 +132,13 @@ class Train(Section):
     ema: Share = 0
     """Validate and keep an exponential average of the weights with this decay."""
     precision: Literal["fp32", "bf16"] | None = None
-    """Default: bf16 on a GPU, fp32 on CPU."""
+    """Default: bf16 where the GPU or the processor has it natively, else fp32."""
     workers: Count = 1
     """Data-parallel workers."""
     gpus: Annotated[float, Field(ge=0, le=1)] | None = None
-    """GPUs for each worker: 0, 1 or a share. Default: 1 where the cluster has a GPU."""
+    """GPUs for each worker: 0 (drawing and encoding too), 1 or a share. Default: 1 where the cluster can have a GPU."""
     cpus: Count | None = None
-    """Cores for each worker. Default: a share of a node's."""
+    """Cores for each worker, which trains parts of an update on them side by side. Default: a share of a node's."""
     cuda_graphs: bool = True
     """Replay each step as a CUDA graph (from-scratch models on a GPU)."""
     checkpoint_seconds: Weight = 20

@@ -1,16 +1,8 @@
-"""What a worker tells the driver while it works on a run."""
+"""What a worker tells the driver while it works on a run, beside the training loop's `Trained`."""
 
 from dataclasses import dataclass
 
 from mmtlab.evaluation.distribution import Distribution
-from mmtlab.runs.results import Record
-
-
-@dataclass(frozen=True)
-class Trained:
-    update: int
-    total: int
-    records: list[Record]  # the new ones; when training starts or resumes, all so far
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,8 @@ from typing import Any, Literal
 
 from mmtlab.evaluation.distribution import Distribution
 from mmtlab.stored import Stored
+from mmtlab.training.results import Record
 
-Record = dict[str, float]  # `update`, `lr`, each loss term, and at a validation `valid_nll`
 Settings = dict[str, Any]  # sections of a job, as plain data
 
 

@@ -1,7 +1,7 @@
 """The train stage, as each worker runs it."""
 
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import asdict
 
 import torch
 
@@ -10,7 +10,7 @@ from mmtlab.engines.worker import Worker
 from mmtlab.evaluation.diagnostics import distribution
 from mmtlab.model.folder import Card, build_network, save_model
 from mmtlab.model.search import search
-from mmtlab.runs.events import ReachedRung, Rung, Trained
+from mmtlab.runs.events import ReachedRung, Rung
 from mmtlab.runs.results import TrainingLog
 from mmtlab.runs.run import Run, require_unchanged
 from mmtlab.stages.inputs import examples_of, job_here, pictures_of, vocabulary_of
@@ -39,14 +39,11 @@ def train(run: Run, worker: Worker, rungs: Sequence[Rung] = ()) -> None:
             score = _greedy_bleu(run, trainer, vocabulary) if job.sweep.metric == "bleu" else nll
             worker.emit(ReachedRung(coming.pop(0).number, score))
 
-    def trained(event: dict[str, Any]) -> None:
-        worker.emit(Trained(**event))
-
-    summary = trainer.fit(trained, validated)
-    if trainer.rank:
+    fitted = trainer.fit(worker.emit, validated)
+    if fitted is None:
         return
     log = TrainingLog(
-        **summary,
+        **asdict(fitted),
         rows=len(training_rows.source.lengths),
         hardware=_hardware(device),
         alpha=distribution(pictures.alpha) if pictures and pictures.drawn else None,

@@ -17,7 +17,8 @@ from mmtlab.engines.ray_train import run_group
 from mmtlab.engines.resources import Slot
 from mmtlab.engines.worker import Worker, attempt
 from mmtlab.errors import ResourceError, redact
-from mmtlab.runs.events import ReachedRung, Trained
+from mmtlab.runs.events import ReachedRung
+from mmtlab.training.results import Trained
 from mmtlab.workspace import Workspace
 
 MAX_FAILURES = 3  # of a trial's worker or node

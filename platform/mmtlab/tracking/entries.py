@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from mmtlab.files import fingerprint
 from mmtlab.runs.folder import Evaluation, RunFolder
-from mmtlab.runs.results import Record
+from mmtlab.training.results import Record
 
 Status = Literal["RUNNING", "FINISHED", "FAILED", "KILLED"]
 

@@ -5,7 +5,6 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
@@ -20,13 +19,14 @@ from mmtlab.training.batching import PIECE_TOKENS
 from mmtlab.training.checkpoints import Checkpoints
 from mmtlab.training.lanes import Lanes, open_lanes
 from mmtlab.training.residency import place_features
+from mmtlab.training.results import Fitted, Trained
 from mmtlab.training.step import Step
 from mmtlab.training.updates import Updates
 from mmtlab.workspace import Workspace
 
 LOG_EVERY = 50
 UNSAVED_SNAPSHOTS = 8  # only a checkpoint removes old snapshots, so one is due after this many
-Emit = Callable[[dict[str, Any]], object]
+Emit = Callable[[Trained], object]
 Validated = Callable[[int, float], object]  # given the update and its validation NLL
 
 
@@ -66,17 +66,17 @@ class Trainer:
         self.progress = self.checkpoints.restore()
         self.unread: list[Tensor] = []  # each update's loss terms, still on the device
 
-    def fit(self, emit: Emit, validated: Validated = lambda update, nll: None) -> dict[str, Any]:
-        """Train to the end, and leave the final weights in the first worker's network.
+    def fit(self, emit: Emit, validated: Validated = lambda update, nll: None) -> Fitted | None:
+        """Train to the end, and leave the final weights in the first worker's network. The others return None.
 
         That worker calls `emit` with progress and records, and `validated` while the validated weights are in place.
         """
         resumed_from = self.progress.update
         emit = emit if self.rank == 0 else lambda event: None
-        emit({"update": resumed_from, "total": self.total, "records": list(self.progress.history)})
+        emit(Trained(resumed_from, self.total, list(self.progress.history)))
         with open_lanes(self.updates.most_lanes) as lanes:
             self._train(emit, validated, lanes)
-            return {"resumed_from": resumed_from, **self._finish(lanes)}
+            return None if self.rank else self._finish(lanes, resumed_from)
 
     def _train(self, emit: Emit, validated: Validated, lanes: Lanes) -> None:
         settings, progress = self.settings, self.progress
@@ -107,7 +107,7 @@ class Trainer:
                 saved = now
                 unsaved = 0
             if records or now - shown > 0.5:
-                emit({"update": progress.update, "total": self.total, "records": records})
+                emit(Trained(progress.update, self.total, records))
                 shown = now
 
     def _record(self) -> dict[str, float]:
@@ -171,11 +171,9 @@ class Trainer:
             distributed.all_reduce(total)
         return total.item() / int(self.valid.target.lengths.sum())
 
-    def _finish(self, lanes: Lanes) -> dict[str, Any]:
+    def _finish(self, lanes: Lanes, resumed_from: int) -> Fitted:
         """Take the average of the last snapshots, or the best one where that validates better."""
         progress = self.progress
-        if self.rank:
-            return {}
         self.network.eval()
         self.step.weights.copy_(self.checkpoints.average(progress.recent))
         nll = self._valid_nll(lanes)
@@ -184,12 +182,13 @@ class Trainer:
             nll = progress.best_nll
             chosen = [progress.best_update]
             self.step.weights.copy_(self.checkpoints.average(chosen))
-        return {
-            "updates": progress.update,
-            "seconds": round(progress.seconds, 2),
-            "target_tokens": progress.tokens,
-            "valid_nll": nll,
-            "averaged_updates": chosen,
-            "parameters": sum(weight.numel() for weight in self.network.parameters()),
-            "history": progress.history,
-        }
+        return Fitted(
+            resumed_from=resumed_from,
+            updates=progress.update,
+            seconds=round(progress.seconds, 2),
+            target_tokens=progress.tokens,
+            valid_nll=nll,
+            averaged_updates=chosen,
+            parameters=sum(weight.numel() for weight in self.network.parameters()),
+            history=progress.history,
+        )
