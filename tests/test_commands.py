@@ -91,6 +91,8 @@ def test_evaluate_needs_the_model_folder_alone(lab, tmp_path):
     assert alone["scores"]["test"]["bleu"] == run["scores"]["mine"]["bleu"] > 0
     assert (tmp_path / "out.de").read_text() == Path(run["translations"]["mine"]).read_text()
     assert alone["probes"]["test"]["shuffled"] == run["probes"]["mine"]["shuffled"]
+    with pytest.raises(InputError, match="is a folder"):
+        command("evaluate", "gated-seed1", *arguments[:3], tmp_path / "model", "--workspace", workspace)
     by_name = command("evaluate", "gated-seed1", *arguments, "--workspace", workspace).stdout
     assert f"{run['scores']['mine']['bleu']:.2f}" in by_name
 

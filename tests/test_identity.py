@@ -174,6 +174,12 @@ def test_a_prompter_that_version_0_1_trained_keeps_serving(small, toy):
     run_inline(small, *overrides, f"imagine.prompter={recipe}", until="prepare")
     kept = planned(small, *overrides)[0].prompter
     assert kept.folder.trained and kept.settings_id != fresh.settings_id
+    (kept.folder.model / "model.json").unlink()
+    assert planned(small, *overrides)[0].prompter.settings_id == kept.settings_id
+
+    (baseline,) = run_inline(small, *overrides[1:3])["runs"]  # with the prompter's very settings
+    assert baseline["dir"].endswith(f"transformer-seed1-{kept.settings_id}")
+    assert set(mmtlab.results(small.parent / "workspace").name) == {"transformer"}
 
 
 @pytest.mark.parametrize(

@@ -131,6 +131,9 @@ def test_atomic_replaces_a_folder_and_syncs_before_it_renames(tmp_path, monkeypa
         (partial / "new").touch()
     assert [path.name for path in tmp_path.rglob("*")] == ["folder", "new"]
     assert calls == ["fsync", "fsync", "replace", "replace"]
+    with pytest.raises(IsADirectoryError), atomic(target) as partial:  # a file never takes a folder's place
+        partial.touch()
+    assert (target / "new").exists()
 
 
 @pytest.mark.parametrize("changed", ["image", "encoder"])

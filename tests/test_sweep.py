@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from helpers import MMTLAB, ROOT, background, cli_json, mlflow_runs, run_inline, stamps, wait_for, with_clip
+from helpers import MMTLAB, ROOT, background, cli_json, command, mlflow_runs, run_inline, stamps, wait_for, with_clip
 from mmtlab import InputError
 from mmtlab.commands.inputs import make_inputs
 from mmtlab.commands.sweep import sweep
@@ -227,3 +227,21 @@ def test_a_trial_that_met_a_full_disk_is_retried(small):
     sweep = InProcess(*arguments)
     sweep.finish(*sweep.trials.begin())
     assert [(trial.state, trial.error) for trial in sweep.study.trials] == [("complete", None)]
+
+
+def test_a_sweep_and_clean_leave_what_a_job_has_made_or_taken_over(small):
+    workspace, overrides = small.parent / "workspace", ["sweep.metric=nll", "tracking.enabled=false"]
+    (own,) = run_inline(small, "train.lr=1e-6", until="train")["runs"]
+    trials = InProcess(small, "train.lr: [0.005, 1e-6, 2e-6]", *overrides)
+    while begun := trials.trials.begin():
+        trials.finish(*begun)
+    folders = [workspace / trial.dir for trial in trials.study.trials]
+    command("clean", "--trials", "--yes", "--workspace", workspace)
+    assert folders[1] == Path(own["dir"]) and [folder.exists() for folder in folders] == [True, True, False]
+
+    def concluded() -> str:
+        return sweep(small, small.parent / "space.yaml", trials.plan.overrides, Workspace.at(workspace)).best.job
+
+    run_inline(Path(concluded()), "evaluate.beam=4", workspace=workspace)
+    concluded()
+    assert json.loads((folders[0] / "model/model.json").read_text())["beam"] == 4

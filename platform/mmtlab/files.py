@@ -31,7 +31,7 @@ def atomic(path: Path) -> Iterator[Path]:
         yield partial
         for written in (*partial.rglob("*"), partial):
             _sync(written)
-        if path.is_dir():  # a rename cannot replace a folder that holds files
+        if path.is_dir() and partial.is_dir():  # a rename cannot replace a folder that holds files
             os.replace(path, replaced)
         os.replace(partial, path)
     finally:

@@ -44,7 +44,7 @@ def clean(workspace: Workspace, also: Collection[str], agree: Callable[[Cleaning
 
 def _candidates(workspace: Workspace, also: Collection[str]) -> Iterator[tuple[Path, str]]:
     root = workspace.root
-    trials = trial_folders(workspace) if "trials" in also else set()
+    trials = trial_folders(workspace, only_losers=True) if "trials" in also else set()
     for folder in RunFolder.all_in(workspace):
         if folder in trials:
             yield folder.path, "a sweep's losing trial, with its model"

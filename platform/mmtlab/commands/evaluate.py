@@ -49,8 +49,8 @@ def evaluate(translator: Translator, request: Request) -> Evaluated:
     card = translator.card
     scorer = Scorer(card.target, card.tokenized, request.tokenizer)
     scorer.require(request.metrics)
-    if request.output and request.output.resolve() == request.table.resolve():
-        raise InputError("--output is the test table itself. Name another file.")
+    if request.output and (request.output.is_dir() or request.output.resolve() == request.table.resolve()):
+        raise InputError(f"--output {request.output} is a folder or the test table itself. Name another file.")
     needs_images = translator.uses_images and not request.features
     with TemporaryDirectory() as embedded:
         cache = Path(embedded) if needs_images else None

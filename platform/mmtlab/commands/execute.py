@@ -27,11 +27,15 @@ def engine_for(job: Job, workspace: Workspace, inline: bool) -> Engine:
     return InlineEngine(workspace) if inline else RayEngine(job.cluster.address, workspace)
 
 
+def is_done(run: Run, evaluates: bool) -> bool:
+    return run.evaluated if evaluates else run.folder.trained
+
+
 def execute(runs: Sequence[Run], engine: Engine, tracker: Tracker, evaluates: bool) -> Iterator[Run]:
     """Do what these runs lack, and yield each as it ends. One's failure is raised after the others have ended."""
     failures: Failures = {}
     waiting = list(runs)
-    while waiting := [run for run in waiting if not (run.evaluated if evaluates else run.folder.trained)]:
+    while waiting := [run for run in waiting if not is_done(run, evaluates)]:
         # Runs that share a folder take turns, so that their model is trained once.
         turn = list({run.folder: run for run in reversed(waiting)}.values())[::-1]
         yield from _take_turn(turn, engine, tracker, evaluates, failures)

@@ -126,14 +126,16 @@ def _drop_checkpoints(workspace: Workspace, trials: Sequence[Trial]) -> None:
     for trial in trials:
         if trial.dir and trial.made_folder and trial.state != "complete" and trial.dir not in unfinished:
             folder = RunFolder(workspace, workspace.root / trial.dir)
-            job = folder.job()
+            job = folder.job()  # a job that took the run over has written its own
             if job and job.data.only_tests == [] and not workspace.is_locked(model_key(folder)):
                 workspace.remove(folder.checkpoints)
 
 
 def _evaluated_winner(plan: SweepPlan, ranking: Sequence[Trial], engine: RayEngine) -> Run:
+    best = ranking[0]
+    made_here = any(trial.made_folder for trial in ranking if trial.dir == best.dir)
     untracked = Tracker(plan.workspace, None)
-    with owning([plan.run(ranking[0].overrides, tests=True)]) as (winner,):
+    with owning([plan.run(best.overrides, tests=True)]) as (winner,):
         if not winner.evaluated:
             # It is trained already, and translating here is quicker than starting Ray.
             place = InlineEngine(plan.workspace) if engine.local else engine
@@ -142,8 +144,8 @@ def _evaluated_winner(plan: SweepPlan, ranking: Sequence[Trial], engine: RayEngi
             list(execute([winner], place, untracked, evaluates=True))
         results = winner.evaluation.results()
         assert results
-        # A run that a job made stays as that job left it, until `mmtlab run best.yaml`.
-        made_here = any(trial.made_folder for trial in ranking if trial.dir == ranking[0].dir)
-        if made_here or winner.folder.results() is None:
+        # A run that a job has evaluated stays as that job left it, until `mmtlab run best.yaml`.
+        is_the_sweeps = made_here and not winner.folder.is_claimed
+        if is_the_sweeps or winner.folder.results() is None:
             winner.folder.make_current(winner.job, results)
     return winner

@@ -26,9 +26,8 @@ class PretrainedVocabulary:
         self.source = self.parts["encoder"][0]
         self.target = self.parts["decoder"][0]
         if hasattr(self.source, "src_lang"):  # mBART spells English en_XX
-            codes = [
-                token for token in self.source.get_added_vocab() if token.startswith(f"{language_of(language).code}_")
-            ]
+            prefix = f"{language_of(language).code}_"
+            codes = [token for token in self.source.get_added_vocab() if token.startswith(prefix)]
             self.source.src_lang = codes[0] if codes else self.source.src_lang
         self.end = self.target.eos_token_id
         self.start = self.end if self.target.bos_token_id is None else self.target.bos_token_id

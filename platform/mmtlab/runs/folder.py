@@ -137,9 +137,16 @@ class RunFolder:
         others = self.workspace.read_json(self.path / "names.json") or {"methods": []}
         return [self.method, *others["methods"]]
 
-    def add_method(self, name: str) -> None:
-        if name not in (known := self.methods()):
-            self.workspace.write_json(self.path / "names.json", {"methods": [*known[1:], name]})
+    @property
+    def is_claimed(self) -> bool:
+        """Whether a job has asked for this run, and not only a sweep's trial."""
+        return self.workspace.read_json(self.path / "names.json") is not None
+
+    def claim(self, method: str) -> None:
+        known = self.methods()
+        if method not in known or not self.is_claimed:
+            others = [name for name in dict.fromkeys([*known, method]) if name != self.method]
+            self.workspace.write_json(self.path / "names.json", {"methods": others})
 
     # Its job
 

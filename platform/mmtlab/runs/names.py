@@ -6,33 +6,47 @@ from pathlib import Path
 
 from mmtlab.errors import InputError, did_you_mean
 from mmtlab.runs.folder import RunFolder
+from mmtlab.runs.run import PROMPTER
 from mmtlab.runs.trials import read_summary
 from mmtlab.workspace import Workspace
 
 
-def trial_folders(workspace: Workspace) -> set[RunFolder]:
-    """The runs that only a sweep's trials have worked in, without the winners."""
-    folders = set()
+def trial_folders(workspace: Workspace, only_losers: bool = False) -> set[RunFolder]:
+    """The runs that only a sweep's trials have worked in, without the winners.
+
+    `only_losers` also leaves out each sweep's best trial so far, and the trials that will go on.
+    """
+    made, spared = set(), set()
     for sweep in workspace.children(workspace.root / "sweeps"):
-        if summary := read_summary(workspace, sweep):
-            folders |= {RunFolder(workspace, workspace.root / trial.dir) for trial in summary.trials if trial.dir}
-    return {folder for folder in folders if folder.results() is None}
+        summary = read_summary(workspace, sweep)
+        for rank, trial in enumerate(summary.ranking() if summary else []):
+            if trial.dir and trial.made_folder:
+                made.add(trial.dir)
+            if only_losers and (rank == 0 or trial.state == "running" or trial.retry):
+                spared.add(trial.dir)
+    folders = (RunFolder(workspace, workspace.root / place) for place in made if place not in spared)
+    return {folder for folder in folders if not (folder.results() or folder.is_claimed)}
 
 
 def groups(folders: Sequence[RunFolder]) -> dict[str, list[RunFolder]]:
     """Runs that differ in their seed alone, under the shortest name that finds them: METHOD, or else METHOD-ID."""
     by_settings = defaultdict(list)
     for folder in sorted(folders, key=lambda folder: (folder.method, folder.settings_id, folder.seed)):
-        by_settings[folder.settings_id].append(folder)
+        by_settings[_kin(folder)].append(folder)
     owners = defaultdict(set)
     for folder in folders:
         for method in folder.methods():
             owners[method].add(folder.settings_id)
     named = {}
-    for settings_id, seeds in by_settings.items():
+    for seeds in by_settings.values():
         method = seeds[0].method
-        named[method if len(owners[method]) == 1 else f"{method}-{settings_id}"] = seeds
+        named[method if len(owners[method]) == 1 else f"{method}-{seeds[0].settings_id}"] = seeds
     return named
+
+
+def _kin(folder: RunFolder) -> tuple[str, bool]:
+    """Equal for the seeds of one system. A prompter is none of them, whatever its settings."""
+    return folder.settings_id, folder.method == PROMPTER
 
 
 def find_runs(workspace: Workspace, name: str) -> list[RunFolder]:
@@ -70,8 +84,8 @@ def _seeds_beside(found: list[RunFolder], name: str, others: list[RunFolder]) ->
     """A name without a seed also takes the seeds of its settings that were trained under another name."""
     if any(f"-seed{folder.seed}" in name for folder in found):
         return found
-    settings = {folder.settings_id for folder in found}
-    beside = [folder for folder in others if folder.settings_id in settings]
+    systems = set(map(_kin, found))
+    beside = [folder for folder in others if _kin(folder) in systems]
     by_model = {(folder.settings_id, folder.seed): folder for folder in (*beside, *found)}
     return [by_model[key] for key in sorted(by_model)]
 

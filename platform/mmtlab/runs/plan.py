@@ -126,7 +126,7 @@ class Planner:
             # Version 0.1 gave the prompter the job's own recipe. Days of drawing may rest on one that it trained.
             train = Prompter().train if job.pretrained else job.train
             earlier = planned(Prompter(subwords=job.subwords, model=job.model, train=train))
-            if earlier.folder.trained:
+            if earlier.folder.trained or earlier.folder.training():  # if it is damaged, it is trained again
                 return earlier
         return planned(job.imagine.prompter)
 

@@ -21,7 +21,7 @@ class Trial(Stored):
     dir: str | None  # its run's folder, relative to the workspace
     error: str | None
     retry: bool = False  # the machine failed it, so the next command tries it again
-    made_folder: bool = False  # no job had its run before
+    made_folder: bool = True  # no job had its run before; version 0.1 did not say
 
     @property
     def overrides(self) -> list[str]:

@@ -197,7 +197,7 @@ class Study:
 
 
 def _described(number: int, frozen: FrozenTrial) -> Trial:
-    notes = {"seconds": 0, "dir": None, "error": None, **frozen.user_attrs}
+    notes = {"seconds": 0, "dir": None, "error": None, "made_folder": False, **frozen.user_attrs}
     return Trial(
         number=number,
         state="failed" if notes.get("retry") else STATES[frozen.state],
