@@ -12,7 +12,8 @@ def sweep_overhead(bench: Bench) -> Figures:
     """Unpruned one-core trials on the demo's corpus: the whole command, over their training time ÷ the slots."""
     require_installed("ray", "optuna")
     trials = bench.count or 16
-    job = [str(write_demo(Workspace.at(bench.folder / "toy"))), "method=transformer", "train.gpus=0", *bench.overrides]
+    demo = write_demo(Workspace.at(bench.folder / "toy"))
+    job = [str(demo), "method=transformer", "seed=1", "train.max_updates=700", "train.gpus=0", *bench.overrides]
     sweep = _sweep(bench, [*job, f"sweep.trials={trials}", "sweep.prune=false"], "sweep-overhead")
     ideal = sum(trial["seconds"] for trial in sweep.json["trials"]) / min(trials, usable_cores())
     return {"seconds": sweep.seconds, "ideal_seconds": ideal, "ratio": sweep.seconds / ideal}

@@ -35,9 +35,10 @@ def toy(shared) -> Path:
 def trained(toy):
     """Train a method with the demo's recipe, once for all tests."""
     import mmtlab
+    from helpers import ONE_LONG_TRAINING
 
     def run(method: str, *overrides: str) -> dict:
-        overrides = (f"method={method}", "tracking.enabled=false", "train.cpus=1", *overrides)
+        overrides = (f"method={method}", "tracking.enabled=false", "train.cpus=1", *ONE_LONG_TRAINING, *overrides)
         return mmtlab.run(toy, overrides, workspace=toy.parents[1], inline=True)["runs"][0]
 
     return run

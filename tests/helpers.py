@@ -41,6 +41,8 @@ evaluate: {beam: 2}
 variants:
   imco: {fusion: {blocks: 1, queries: 2, width: 16}}
 """
+# For the demo's job: enough for every preset to learn the toy corpus.
+ONE_LONG_TRAINING = ["seed=1", "controls=[]", "train.max_updates=700", "train.lr=0.005", "model.pre_norm=false"]
 INTO_ENGLISH = [
     "data.source=tr",
     "data.target=en",

@@ -421,7 +421,7 @@ def test_sweep_overhead_counts_every_trial(bench, toy):
 @pytest.mark.timeout(1800)
 def test_start_up_trains_each_job_once(bench, toy):
     shutil.copytree(toy.parent, bench.folder / "start-up/demo")
-    overrides = (*TINY, "train.max_updates=2", "method=transformer")
+    overrides = (*TINY, "train.max_updates=2", "method=transformer", "seed=1")
     figures = benchmarks.start_up(replace(bench, count=1, overrides=overrides, python=new_python))
     assert {"help_seconds", "rerun_multi30k_seconds", "rerun_demo_seconds"} <= figures.keys()
     assert [log["resumed_from"] for log in trainings(bench.folder)] == [0, 0]

@@ -14,7 +14,7 @@ import pytest
 from PIL import Image
 
 import mmtlab
-from helpers import MMTLAB, ROOT, background, cli, cli_json, free_port, run_inline, with_clip
+from helpers import MMTLAB, ONE_LONG_TRAINING, ROOT, background, cli, cli_json, free_port, run_inline, with_clip
 from mmtlab import InputError
 from mmtlab.corpus.stream import Input
 from mmtlab.model import image_input
@@ -224,7 +224,7 @@ def test_the_docs_own_method_runs_and_its_code_needs_trust(toy, tmp_path):
     (tmp_path / "job.yaml").write_text(
         f"base: {toy}\nmethod: film\nvariants:\n  film: {{preset: gated, fusion: {{module: 'film:Film', hidden: 48}}}}"
     )
-    run = run_inline(tmp_path / "job.yaml", *with_clip(toy))["runs"][0]
+    run = run_inline(tmp_path / "job.yaml", *with_clip(toy), *ONE_LONG_TRAINING)["runs"][0]
     assert run["scores"]["test"]["word_accuracy"] > 70
     (tmp_path / "film.py").unlink()
     with Path(run["model"], "fusion.py").open("a") as code:

@@ -83,9 +83,27 @@ def test_one_seed_gives_the_figures_and_a_command_that_gives_the_verdict(own):
 
 
 def test_several_seeds_of_one_method_end_with_a_verdict(own):
+    assert "gated.text_only-" in "".join(command_json("compare gated")["notes"])
+    for control in own.glob("workspace/runs/gated.text_only-*"):
+        shutil.rmtree(control)
     text = command(f"run job.yaml --inline {THREE} controls=[]")
     assert "gated: No matched control" in text and "'controls=[text_only,permuted]'" in text
-    assert "gated.text_only-" in "".join(command_json("compare gated")["notes"])
+
+
+def test_a_job_cannot_leave_out_a_control_that_was_trained(own):
+    assert verdict(f"run job.yaml --inline {THREE} controls=[]")["label"] == "helps"
+    assert verdict(f"run job.yaml --inline {THREE} controls=[] evaluate.beam=3")["label"] == "evaluate again"
+    assert verdict(f"compare job.yaml {THREE} evaluate.beam=3")["label"] == "evaluate again"
+
+
+def test_a_renamed_test_set_counts_once(own):
+    before = command_json("compare")
+    (own / "job.yaml").write_text((own / "job.yaml").read_text().replace("new:", "final:"))
+    command(f"run job.yaml --inline {THREE}")
+    after = command_json("compare")
+    assert sorted(after["judged_on"]) == ["final", "new"]
+    assert after["verdicts"]["gated"]["rows"] == before["verdicts"]["gated"]["rows"]
+    assert after["tests"][0]["p"] == before["tests"][0]["p"]
 
 
 def test_a_gain_or_loss_counts_only_if_the_model_looks(own):

@@ -9,7 +9,7 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from mmtlab import progress
-from mmtlab.commands.selection import Selection, Texts, job_output, select
+from mmtlab.commands.selection import Selection, Texts, job_output, select, trained_controls
 from mmtlab.errors import InputError
 from mmtlab.files import fingerprint, write_json
 from mmtlab.reports.compare import Choices, compare, systems_of
@@ -42,8 +42,9 @@ def compare_runs(
 
 def conclude(runs: Sequence[Run], tracker: Tracker) -> Comparison | None:
     """A job's own report."""
+    outputs = list(filter(None, map(job_output, runs)))
     try:
-        return _report(Selection(list(filter(None, map(job_output, runs)))), Choices(), tracker)
+        return _report(Selection([*outputs, *trained_controls(outputs)]), Choices(), tracker)
     except InputError as error:  # variants may use other data; their runs are whole all the same
         progress.say(f"No report was written. {error}")
         return None

@@ -63,6 +63,9 @@ def select(arguments: Sequence[str], workspace: Workspace, texts: Texts) -> Sele
             entries.append(output)
         else:
             unread.append(item.folder)
+    if any(isinstance(item, Run) for item in items):
+        entries += trained_controls([entry for entry in entries if isinstance(entry, Output)])
+    unread = [folder for folder in unread if folder not in {getattr(entry, "folder", None) for entry in entries}]
     notes = _passed_over(unread)
     runs = [entry for entry in entries if isinstance(entry, Output)]
     if not runs and (unread or not entries):
@@ -76,6 +79,31 @@ def job_output(run: Run) -> Output | None:
     results = run.evaluation.results()
     output = read_output(run.folder, run.job.method, [results]) if results else None
     return replace(output, controls=run.controls) if output else None
+
+
+def trained_controls(runs: Sequence[Output]) -> list[Output]:
+    """The controls that earlier jobs trained for these runs. A job cannot win a verdict by leaving one out."""
+    present = {run.settings_id for run in runs}
+    methods = {settings_id: run for run in runs for settings_id in run.controls.values() if settings_id not in present}
+    found = []
+    for workspace in {run.folder.workspace for run in methods.values() if run.folder}:
+        for folder in RunFolder.all_in(workspace):
+            if (method := methods.get(folder.settings_id)) and (control := _on_rows_of(method, folder)):
+                found.append(control)
+    return found
+
+
+def _on_rows_of(method: Output, folder: RunFolder) -> Output | None:
+    """The run's evaluation on the method's rows, if it has one. One with the method's search comes first."""
+    for results in sorted(folder.all_results(), key=lambda results: results.search != method.search):
+        output = read_output(folder, folder.method, [results])
+        if output and output.scorer == method.scorer and _references(method).items() <= _references(output).items():
+            return replace(output, splits={split: output.splits[split] for split in method.splits})
+    return None
+
+
+def _references(output: Output) -> dict[str, list[tuple[str, ...]]]:
+    return {name: list(split.rows.all_references) for name, split in output.splits.items()}
 
 
 def _items(arguments: Sequence[str], workspace: Workspace) -> list[_Item]:

@@ -1,6 +1,6 @@
 """The systems' per-sentence statistics, computed once, and the tests that rest on them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 
 import numpy as np
 
@@ -79,7 +79,15 @@ class Evidence:
 
 
 def all_rows(system: System, splits: Sequence[str]) -> Rows:
-    return {split: np.arange(len(system.first.splits[split].rows.references)) for split in splits}
+    """Without the rows that an earlier split has too, as a renamed test set does: they are no new evidence."""
+    rows, earlier = {}, set[Hashable]()
+    for split in splits:
+        content = system.first.splits[split].rows
+        blank = [""] * len(content.ids)
+        keys = list(zip(content.sources or blank, content.all_references, content.real_images or blank, strict=True))
+        rows[split] = np.flatnonzero([key not in earlier for key in keys])
+        earlier.update(keys)
+    return rows
 
 
 def count(rows: Rows) -> int:

@@ -108,7 +108,9 @@ def tests_by_set(cases: Sequence[Case], evidence: Evidence) -> list[Test]:
 def _case(
     system: System, controls: Mapping[str, System], splits: Sequence[str], evidence: Evidence, learnt_nothing: bool
 ) -> Case:
-    everything, unseen = all_rows(system, splits), _unseen(system, splits)
+    recorded = [split for split in splits if _seen(system, split)]  # version 0.1 kept no record
+    everything = all_rows(system, recorded or splits)
+    unseen = {split: rows[~np.array(_seen(system, split))[rows]] for split, rows in everything.items() if recorded}
     rows = unseen if unseen and count(unseen) >= significance.FEWEST_ROWS else everything
     case = Case(system, controls, rows, count(everything), count(unseen) if unseen else None, learnt_nothing)
     case = replace(case, tests=_tests(case, rows, evidence, "verdict"))
@@ -125,12 +127,6 @@ def _tests(case: Case, rows: Rows, evidence: Evidence, family: Family) -> list[T
     return tests
 
 
-def _unseen(system: System, splits: Sequence[str]) -> Rows | None:
+def _seen(system: System, split: str) -> Sequence[bool] | None:
     """Seeds and controls share their training rows, so any seed's record serves."""
-    rows = {}
-    for split in splits:
-        seen = next(filter(None, (output.splits[split].rows.seen for output in system.outputs)), None)
-        if seen is None:
-            return None
-        rows[split] = np.flatnonzero(np.logical_not(seen))
-    return rows
+    return next(filter(None, (output.splits[split].rows.seen for output in system.outputs)), None)

@@ -25,10 +25,12 @@ def verdict_of(case: Case, metric: str, against_baseline: Sequence[Test]) -> Ver
         )
     elif case.unseen == case.total:
         details.append(f"Training had none of the {case.total} rows' sentences or images.")
+    if unjudged := [split for split in case.system.first.splits if split not in (*case.rows, "valid")]:
+        details.append(f"It does not rest on: {', '.join(unjudged)}.")
     command = None
     if case.label in ("no control", "one seed", "evaluate again"):
         command = _command(case)
-        details.append("For a verdict, run:")
+        details.append(f"For a verdict, {'run its job again with these test sets, or ' * (case.unseen is None)}run:")
     return Verdict(
         label=case.label,
         sentence=sentence,
@@ -98,7 +100,6 @@ def _command(case: Case) -> str:
     words = ["mmtlab", "run", str(workspace.fetch(first.folder.job_file))]
     words.append(f"seed=[{','.join(map(str, sorted(seeds)))}]")
     words.append(f"controls=[{','.join(case.controls or first.controls)}]")
-    current = first.folder.results()
-    if current and current.search != first.search:
-        words += [f"evaluate.{key}={value}" for key, value in first.search]
+    if job := first.folder.job():
+        words += [f"evaluate.{key}={value}" for key, value in first.search if getattr(job.evaluate, key) != value]
     return shlex.join([*words, "--workspace", workspace.location])

@@ -59,7 +59,7 @@ def _greedy_bleu(run: Run, trainer: Trainer, vocabulary: Vocabulary) -> float:
     members = [(trainer.network, trainer.valid.pictures)]
     found = search(members, trainer.valid.source, 1, run.job.evaluate.length_penalty)
     hypotheses = vocabulary.decode([best[0].tokens for best in found])
-    return scorer_of(run.job)(hypotheses, [row.target for row in run.corpus.splits["valid"]])["bleu"]
+    return scorer_of(run.job)(hypotheses, [row.references for row in run.corpus.splits["valid"]])["bleu"]
 
 
 def _hardware(device: torch.device) -> str:
