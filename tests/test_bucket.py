@@ -1,5 +1,6 @@
 """A workspace on a real S3 server, seen from two nodes that each have a cache of their own."""
 
+import pickle
 import sys
 from pathlib import Path
 from urllib.request import Request, urlopen
@@ -8,8 +9,12 @@ from uuid import uuid4
 import pytest
 
 import mmtlab
-from helpers import assert_same_weights, background, command, command_json, free_port, run_inline, with_clip
+from helpers import CPU, assert_same_weights, background, command, command_json, free_port, run_inline, with_clip
+from mmtlab.engines.worker import Worker
+from mmtlab.job.load import load_jobs
 from mmtlab.job.settings import Sweep
+from mmtlab.runs.plan import Planner
+from mmtlab.stages.tasks import task_of
 from mmtlab.sweeps.study import Study
 from mmtlab.workspace import Workspace
 
@@ -71,6 +76,18 @@ def test_a_nodes_old_weights_never_return_to_the_bucket(small, bucket, on_node, 
     assert run_inline(small, workspace=bucket)["runs"][0]["resumed_from"] == 0
     on_node("second")
     assert_same_weights({"model": mmtlab.load(run["model"]).folders[0]}, run_inline(small)["runs"][0])
+
+
+def test_a_run_planned_on_one_node_is_trained_on_another(small, toy, bucket, on_node):
+    overrides = ["method=gated", *with_clip(toy)]
+    on_node("driver")
+    run_inline(small, *overrides, until="extract", workspace=bucket)
+    (run,) = Planner(Workspace.at(bucket)).plan(load_jobs(small, overrides))
+    sent = pickle.dumps(task_of(run, decodes=True).work)
+    on_node("worker")
+    decoded = pickle.loads(sent)(Worker(CPU, 0, lambda event: None))
+    on_node("driver")
+    assert run.folder.trained and len(decoded["mine"].hypotheses) == 7
 
 
 def test_a_cache_follows_what_another_node_writes_or_deletes(bucket, on_node):

@@ -125,7 +125,7 @@ def _drop_checkpoints(workspace: Workspace, trials: Sequence[Trial]) -> None:
     unfinished = {trial.dir for trial in trials if trial.retry}
     for trial in trials:
         if trial.dir and trial.made_folder and trial.state != "complete" and trial.dir not in unfinished:
-            folder = RunFolder(workspace, workspace.root / trial.dir)
+            folder = RunFolder.at(workspace, trial.dir)
             job = folder.job()  # a job that took the run over has written its own
             if job and job.data.only_tests == [] and not workspace.is_locked(model_key(folder)):
                 workspace.remove(folder.checkpoints)

@@ -10,7 +10,7 @@ import tempfile
 import threading
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, nullcontext, redirect_stderr, suppress
+from contextlib import contextmanager, redirect_stderr, suppress
 from importlib import import_module
 from ipaddress import ip_address
 from pathlib import Path
@@ -83,7 +83,7 @@ def ray_session(address: str | None, workspace: Workspace) -> Iterator[Path]:
         tempfile.TemporaryDirectory(prefix="mmtlab-", dir="/tmp", ignore_cleanup_errors=True) as scratch,
         _environment(QUIET if address else QUIET | LOCAL),
         _native_errors_to(logs / "driver.log"),
-        outside_the_upload(Path(scratch)) if address else nullcontext({}) as runtime_env,
+        outside_the_upload(Path(scratch), joins=bool(address)) as runtime_env,
     ):
         import ray
         import ray.data

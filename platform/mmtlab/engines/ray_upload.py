@@ -17,9 +17,9 @@ HOOK = "worker_process_setup_hook"
 
 
 @contextmanager
-def outside_the_upload(scratch: Path) -> Iterator[dict[str, Any]]:
+def outside_the_upload(scratch: Path, joins: bool) -> Iterator[dict[str, Any]]:
     """Move this process away. Yields the runtime environment that moves the workers on its machine to a copy."""
-    submitted = os.environ.get("RAY_JOB_CONFIG_JSON_ENV_VAR", "")
+    submitted = os.environ.get("RAY_JOB_CONFIG_JSON_ENV_VAR", "") if joins else ""
     if "working_dir" not in submitted or HOOK in submitted:  # Ray takes one hook, and the job's own comes first
         yield {}
         return

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import platform
 import re
 from collections.abc import Iterator, Mapping
@@ -98,9 +99,17 @@ class RunFolder:
     workspace: Workspace
     path: Path
 
+    def __reduce__(self) -> tuple[object, ...]:
+        """Each node has a bucket's cache in a place of its own, so the path travels relative to it."""
+        return RunFolder.at, (self.workspace, os.path.relpath(self.path, self.workspace.root))
+
+    @staticmethod
+    def at(workspace: Workspace, relative: str) -> RunFolder:
+        return RunFolder(workspace, workspace.root / relative)
+
     @staticmethod
     def named(workspace: Workspace, method: str, seed: int, settings_id: str) -> RunFolder:
-        return RunFolder(workspace, workspace.root / "runs" / f"{method}-seed{seed}-{settings_id}")
+        return RunFolder.at(workspace, f"runs/{method}-seed{seed}-{settings_id}")
 
     @staticmethod
     def all_in(workspace: Workspace) -> list[RunFolder]:

@@ -24,7 +24,7 @@ def trial_folders(workspace: Workspace, only_losers: bool = False) -> set[RunFol
                 made.add(trial.dir)
             if only_losers and (rank == 0 or trial.state == "running" or trial.retry):
                 spared.add(trial.dir)
-    folders = (RunFolder(workspace, workspace.root / place) for place in made if place not in spared)
+    folders = (RunFolder.at(workspace, place) for place in made if place not in spared)
     return {folder for folder in folders if not (folder.results() or folder.is_claimed)}
 
 
