@@ -75,7 +75,8 @@ def test_failed_and_unfinished_runs_are_passed_over(job):
 def test_a_sweeps_trials_are_passed_over(job):
     """A trial that did not win leaves an evaluation, but no current one."""
     run = command_json(f"run job.yaml {QUICK} method=transformer seed=[1,2]")["runs"][1]
-    Path(run["dir"], "results.json").unlink()
+    for only_a_jobs in ("results.json", "names.json"):
+        Path(run["dir"], only_a_jobs).unlink()
     folder = f"runs/{Path(run['dir']).name}"
     trial = Trial(number=0, params={}, state="complete", score=1, rungs={}, seconds=1, dir=folder, error=None)
     write_json(summary_file(Path("workspace/sweeps/one")), Summary(metric="bleu", trials=[trial]).plain())

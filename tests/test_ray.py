@@ -80,7 +80,7 @@ def test_imco_through_every_stage_on_two_workers(small, toy):
     assert not [
         line
         for line in log.splitlines()[:-1]
-        if line and not line.startswith(("imagine", "extract", "train", "translate"))
+        if line and not line.startswith(("rehearse", "imagine", "extract", "train", "translate"))
     ]
 
     two, one = json.loads(log.splitlines()[-1])["runs"][0], run_inline(small, *overrides)["runs"][0]

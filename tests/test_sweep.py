@@ -245,3 +245,14 @@ def test_a_sweep_and_clean_leave_what_a_job_has_made_or_taken_over(small):
     run_inline(Path(concluded()), "evaluate.beam=4", workspace=workspace)
     concluded()
     assert json.loads((folders[0] / "model/model.json").read_text())["beam"] == 4
+
+
+def test_a_sweep_keeps_the_job_and_the_folder_that_it_began_with(small, monkeypatch):
+    """A submitted job leaves its upload once it has joined the cluster, and a user may edit the file meanwhile."""
+    monkeypatch.chdir(small.parent)
+    space = space_of(small.parent, "train.lr: [0.1, 0.2]")
+    plan = SweepPlan(Path("job.yaml"), space, ["data.valid=test.tsv"], Workspace.at(small.parent))
+    before = plan.run(["train.lr=0.1"])
+    small.write_text("")
+    monkeypatch.chdir("/")
+    assert plan.run(["train.lr=0.1"]).job == before.job

@@ -5,6 +5,7 @@ Later layers win: the preset, the file's `base`, the file, the method's variant,
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import reduce
 from pathlib import Path
 from typing import Any, TypeVar, get_args
@@ -27,17 +28,32 @@ def preset_names() -> list[str]:
     return sorted(path.stem for path in PRESETS.glob("*.yaml"))
 
 
-def load_jobs(source: str | Path | Mapping[str, Any], overrides: Sequence[str] = ()) -> list[Job]:
-    if isinstance(source, Mapping):
-        where, own = "The job", nested(source)
-        settings = _with_base(dict(own), ())
-    else:
+@dataclass(frozen=True)
+class JobSource:
+    """A job as it was read. Neither a later edit of its file nor a change of the current folder affects it."""
+
+    where: str
+    own: Layer
+    with_bases: Layer
+    folder: Path  # what paths in overrides are relative to
+
+    @staticmethod
+    def read(source: str | Path | Mapping[str, Any]) -> "JobSource":
+        if isinstance(source, Mapping):
+            own = nested(source)
+            return JobSource("The job", own, _with_base(dict(own), ()), Path.cwd())
         path = Path(source).expanduser()
-        where, own = str(path), nested(read_yaml(path))
-        settings = {"name": path.stem, **_with_base(dict(own), (path.resolve(),))}
+        own = nested(read_yaml(path))
+        return JobSource(str(path), own, {"name": path.stem, **_with_base(dict(own), (path.resolve(),))}, Path.cwd())
+
+
+def load_jobs(source: str | Path | Mapping[str, Any] | JobSource, overrides: Sequence[str] = ()) -> list[Job]:
+    if not isinstance(source, JobSource):
+        source = JobSource.read(source)
+    where, own, settings = source.where, source.own, source.with_bases
     typed: Layer = {}
     for override in overrides:
-        typed = merged(typed, nested(parse_override(override)))
+        typed = merged(typed, nested(parse_override(override, source.folder)))
     whole = merged(settings, typed)
     methods = [str(method) for method in listed(whole.get("method", "transformer"))]
     variants = _variants(whole, where)

@@ -41,9 +41,7 @@ def parse(text: str | bytes, where: str, base: Path) -> Any:
             return {**(mapping.pop("<<", None) or {}), **mapping}
         if node.value in NULLS and not getattr(node, "style", None):
             return None
-        located = Located(node.value)
-        located.base = base
-        return located
+        return _located(node.value, base)
 
     try:
         root = yaml.compose(text, yaml.BaseLoader)
@@ -55,14 +53,20 @@ def parse(text: str | bytes, where: str, base: Path) -> Any:
         raise InputError(f"{where} is not UTF-8 YAML: {str(error).splitlines()[0]}.") from None
 
 
-def parse_override(override: str) -> dict[str, Any]:
-    """`a.b=c` from the command line, where paths are relative to the current folder."""
+def _located(text: str, base: Path) -> Located:
+    located = Located(text)
+    located.base = base
+    return located
+
+
+def parse_override(override: str, base: Path) -> dict[str, Any]:
+    """`a.b=c` from the command line, where paths are relative to `base`."""
     key, equals, value = override.partition("=")
     if not equals or not key:
         raise InputError(f"'{redact(override)}' is not of the form key=value, such as train.lr=0.003.")
     # Only lists and mappings need YAML; anything else may be a path with any characters in it.
     structured = value.strip() in NULLS or value.startswith(("[", "{", "'", '"'))
-    return {key: parse(value, key, Path.cwd()) if structured else value}
+    return {key: parse(value, key, base) if structured else _located(value, base)}
 
 
 def nested(settings: Mapping[str, Any]) -> dict[str, Any]:

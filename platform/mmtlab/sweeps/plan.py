@@ -7,7 +7,7 @@ from pathlib import Path
 
 from mmtlab.errors import InputError
 from mmtlab.files import fingerprint
-from mmtlab.job.load import load_jobs
+from mmtlab.job.load import JobSource, load_jobs
 from mmtlab.job.space import Range, Space, load_space
 from mmtlab.runs.plan import Planner
 from mmtlab.runs.run import Run
@@ -29,19 +29,19 @@ VALID_ONLY = ["data.only_tests=[]", "evaluate.probes=[]", "evaluate.shuffles=1",
 
 class SweepPlan:
     def __init__(self, job_file: Path, space_file: Path, overrides: Sequence[str], workspace: Workspace) -> None:
-        self.job_file = job_file
+        self.source = JobSource.read(job_file)
         self.overrides = list(overrides)
         self.workspace = workspace
         self.planner = Planner(workspace)
         self.space: Space = load_space(space_file)
-        jobs = load_jobs(job_file, overrides)
+        jobs = load_jobs(self.source, overrides)
         if len(jobs) > 1:
             raise InputError(
                 f"A sweep tunes one method with one seed. Choose them: method={jobs[-1].method} seed={jobs[0].seed}"
             )
         self.job = jobs[0]
         for_all = [override for override in overrides if not override.startswith(("method=", "variants"))]
-        self.siblings = load_jobs(job_file, for_all)
+        self.siblings = load_jobs(self.source, for_all)
         base = self.run([])
         choice = self.job.sweep.model_dump(include={"search", "metric", "prune"})
         name = fingerprint(base.settings_id, base.ranking_id, self.job.seed, repr(self.space), choice, length=10)
@@ -50,7 +50,7 @@ class SweepPlan:
     def run(self, values: Sequence[str], tests: bool = False) -> Run:
         """The run for these `key=value`s. Only the winner is planned with the test sets."""
         overrides = [*self.overrides, *values, "controls=[]", *([] if tests else VALID_ONLY)]
-        return self.planner.plan(load_jobs(self.job_file, overrides), self.siblings)[0]
+        return self.planner.plan(load_jobs(self.source, overrides), self.siblings)[0]
 
     def corners(self) -> list[Run]:
         """Runs at the edges of the space. Planning them refuses a bad key or range, and they need every input."""
