@@ -8,10 +8,10 @@ import psutil
 from bench import Bench, Figures
 from mmtlab.engines.inline import InlineEngine
 from mmtlab.job.load import load_jobs
-from mmtlab.runs.events import Trained
 from mmtlab.runs.plan import Planner
 from mmtlab.stages.prepare import prepare
 from mmtlab.stages.tasks import task_of
+from mmtlab.training.results import Trained
 from mmtlab.workspace import Workspace
 
 

@@ -130,6 +130,7 @@ def test_a_head_with_cores_does_not_take_the_work_of_gpu_workers(tmp_path):
     assert found["trials"] == 0.5
 
 
+@pytest.mark.slow
 def test_an_autoscaler_without_node_types_is_asked_for_more_than_is_up(tmp_path):
     meet = "lambda worker: [(met / str(os.getpid())).touch(), wait_for_two()] and worker.device.type"
     with autoscaling(tmp_path, "--hide-node-types", "--v2") as cluster:

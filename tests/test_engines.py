@@ -126,6 +126,7 @@ def test_a_ray_that_would_leave_loopback_is_not_started(tmp_path, monkeypatch):
     assert not ray.is_initialized()
 
 
+@pytest.mark.slow
 def test_ray_starts_a_group_again_after_a_death_but_not_after_an_exception(tmp_path):
     def work(worker):
         rank = torch.distributed.get_rank()

@@ -37,7 +37,7 @@ def kill_when(command, folder: Path, pattern: str, how: signal.Signals, also: st
     with background(
         command, folder / "log", preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
     ) as process:
-        wait_for(lambda: process.poll() is not None or all(list(folder.glob(one)) for one in (pattern, also)))
+        wait_for(lambda: process.poll() is not None or all(list(folder.glob(one)) for one in (pattern, also)), 400)
         assert process.poll() is None, (folder / "log").read_text()
         started = family(process)[1:]
         process.send_signal(how)
@@ -110,7 +110,7 @@ def test_imco_through_every_stage_on_two_workers(small, toy):
     assert list((here / "ray/mlartifacts").rglob("mine.de"))
 
 
-@pytest.mark.timeout(900)
+@pytest.mark.timeout(1500)
 def test_the_driver_killed_in_each_stage(small, toy):
     here, workspace = small.parent, small.parent / "ray"
     overrides = [

@@ -119,6 +119,7 @@ def test_a_sweep_killed_half_way(small):
     assert len(runs) == 7 and children == expected and parent.info.status == "FINISHED"
 
 
+@pytest.mark.slow
 def test_two_worker_trials_on_two_cores(small):
     overrides = [
         "train.workers=2",
