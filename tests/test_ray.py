@@ -110,6 +110,7 @@ def test_imco_through_every_stage_on_two_workers(small, toy):
     assert list((here / "ray/mlartifacts").rglob("mine.de"))
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(1500)
 def test_the_driver_killed_in_each_stage(small, toy):
     here, workspace = small.parent, small.parent / "ray"
@@ -155,6 +156,7 @@ def _without_runs(workspace: Path) -> Path:
     return other
 
 
+@pytest.mark.slow
 def test_a_killed_worker_is_replaced(small):
     here = small.parent
     command = [
@@ -175,3 +177,9 @@ def test_a_killed_worker_is_replaced(small):
     run = json.loads((here / "log").read_text().splitlines()[-1])["runs"][0]
     assert 0 < run["resumed_from"] < 900
     assert_same_weights(run, cli_json(*command[3:-3], "--workspace", here / "unbroken")["runs"][0])
+
+
+@pytest.mark.slow
+def test_the_demo_ends_with_a_verdict_for_both_papers(tmp_path):
+    verdicts = cli_json("demo", "--workspace", tmp_path)["comparison"]["verdicts"]
+    assert {name: verdict["label"] for name, verdict in verdicts.items()} == {"easy2hard": "helps", "imco": "helps"}
