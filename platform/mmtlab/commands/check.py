@@ -14,7 +14,7 @@ from mmtlab.errors import InputError
 from mmtlab.job.settings import Job
 from mmtlab.runs.plan import Planner
 from mmtlab.runs.results import Rehearsal
-from mmtlab.runs.run import Run
+from mmtlab.runs.run import Run, first_of_each
 from mmtlab.stages.extract import TEXT, Extraction, extractions
 from mmtlab.stages.imagine import by_generator, still_to_draw
 from mmtlab.stages.prepare import prepare
@@ -98,9 +98,9 @@ def _idle_workers(runs: Sequence[Run]) -> list[str]:
 
 def _rehearse(pending: Sequence[Run], engine: Engine, warnings: list[str]) -> dict[str, Rehearsal]:
     """By settings id. A model that cannot be reached is only a warning: a login node may be offline."""
-    distinct = {run.settings_id: run for run in reversed(pending)}
+    distinct = first_of_each(pending, lambda run: run.settings_id)
     unreachable = set()
-    for run in distinct.values():
+    for run in distinct:
         prepare(run)
         try:
             require_models([run])
@@ -110,7 +110,7 @@ def _rehearse(pending: Sequence[Run], engine: Engine, warnings: list[str]) -> di
             warnings += [] if warning in warnings else [warning]
     rehearsed: dict[str, Rehearsal] = {}
     failures: Failures = {}
-    for run, outcome in rehearsals(list(distinct.values())[::-1], engine):
+    for run, outcome in rehearsals(distinct, engine):
         if isinstance(outcome, Rehearsal):
             rehearsed[run.settings_id] = outcome
         elif run in unreachable and str(outcome).startswith("Cannot load the model"):

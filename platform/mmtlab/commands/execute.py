@@ -12,7 +12,7 @@ from mmtlab.engines.worker import Failure, as_failure
 from mmtlab.errors import InputError, RunError
 from mmtlab.job.settings import Job
 from mmtlab.runs.events import Decoded, Translated
-from mmtlab.runs.run import Run
+from mmtlab.runs.run import Run, first_of_each
 from mmtlab.stages.score import score
 from mmtlab.stages.tasks import task_of
 from mmtlab.tracking.entries import run_entry
@@ -37,7 +37,7 @@ def execute(runs: Sequence[Run], engine: Engine, tracker: Tracker, evaluates: bo
     waiting = list(runs)
     while waiting := [run for run in waiting if not is_done(run, evaluates)]:
         # Runs that share a folder take turns, so that their model is trained once.
-        turn = list({run.folder: run for run in reversed(waiting)}.values())[::-1]
+        turn = first_of_each(waiting, lambda run: run.folder)
         yield from _take_turn(turn, engine, tracker, evaluates, failures)
         failed = {run.folder for run in failures}
         waiting = [run for run in waiting if run not in turn and run.folder not in failed]

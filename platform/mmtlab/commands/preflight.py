@@ -10,7 +10,7 @@ from mmtlab.engines.resources import Capacity, Demand
 from mmtlab.engines.worker import Failure, Worker
 from mmtlab.hub import require_findable
 from mmtlab.runs.results import Rehearsal
-from mmtlab.runs.run import Run
+from mmtlab.runs.run import Run, first_of_each
 from mmtlab.stages.extract import extractions
 from mmtlab.stages.imagine import by_generator, still_to_draw
 from mmtlab.stages.score import scorer_of
@@ -49,7 +49,7 @@ def _models_needed(runs: Sequence[Run]) -> dict[str, str]:
 
 def rehearsals(runs: Sequence[Run], engine: Engine) -> Iterator[tuple[Run, Rehearsal | Failure]]:
     """Rehearse one seed of each of these runs. Their subwords must be prepared."""
-    distinct = list({run.settings_id: run for run in reversed(runs)}.values())[::-1]
+    distinct = first_of_each(runs, lambda run: run.settings_id)
     if not distinct:
         return
     tasks = [Task(run.label, partial(_rehearse, run), replace(Demand.of(run.job.train), workers=1)) for run in distinct]

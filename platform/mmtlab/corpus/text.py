@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import IO, Any
 
 from mmtlab.errors import InputError
-from mmtlab.job.languages import CHINESE, language_of
 
 MAX_FILE_BYTES = 512 << 20
 MAX_LINE_BYTES = 1 << 20
@@ -87,7 +86,3 @@ def require_rows(lengths: Mapping[Any, int], rows: int) -> None:
 def tidy(sentence: str) -> str:
     """Composed accents, and single spaces."""
     return " ".join(unicodedata.normalize("NFC", sentence).split())
-
-
-def is_chinese(language: str) -> bool:
-    return language_of(language).script in CHINESE

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -99,9 +99,14 @@ def changed_since_planning(path: object) -> InputError:
     return InputError(f"{path} changed while the job was running. Run the command again, to use it as it is now.")
 
 
+def first_of_each(runs: Iterable[Run], key: Callable[[Run], Hashable]) -> list[Run]:
+    """The first run with each key, in order."""
+    first: dict[Hashable, Run] = {}
+    for run in runs:
+        first.setdefault(key(run), run)
+    return list(first.values())
+
+
 def one_seed_each(runs: Iterable[Run]) -> list[Run]:
     """A run for each distinct set of inputs, which seeds share."""
-    distinct: dict[tuple[str, str], Run] = {}
-    for run in runs:
-        distinct.setdefault((run.settings_id, run.evaluation_id), run)
-    return list(distinct.values())
+    return first_of_each(runs, lambda run: (run.settings_id, run.evaluation_id))
