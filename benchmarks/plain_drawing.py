@@ -21,7 +21,7 @@ def draw(job_file: str, output: str, *overrides: str) -> int:
     refiner = DiffusionPipeline.from_pretrained(recipe.refiner, **shared, **options)
     for pipeline in (base, refiner):
         pipeline.to("cuda" if gpu else "cpu").set_progress_bar_config(disable=True)
-    prompts = [line.split("\t")[0] for line in read_lines(job.data.train.table)[1:]]
+    prompts = [line.split("\t")[0] for line in read_lines(job.data.train[0].table)[1:]]
     size = {"height": recipe.size, "width": recipe.size}
     Path(output).mkdir()
     for number, prompt in enumerate(prompts):

@@ -44,14 +44,15 @@ class Selective(nn.Module):
 class Easy2Hard(nn.Module):
     def __init__(self, shape: Model, image_width: int, settings: Fusion) -> None:
         super().__init__()
-        self.project = projection(image_width, shape.width, shape.dropout)
+        hidden = nn.ReLU(), nn.Linear(shape.width, shape.width)
+        self.project = nn.Sequential(projection(image_width, shape.width, shape.dropout), *hidden)
         self.attention = Attention(shape.width, shape.heads)
-        self.gate = nn.Linear(2 * shape.width, 1)
+        self.gate = nn.Linear(2 * shape.width, shape.width)
 
     def forward(self, text: Tensor, padding: Tensor, images: list[Tensor]) -> Fused:
         aligned = self.attention.read(text, self.project(images[0]))
         gate = self.gate(torch.cat([text, aligned], -1)).sigmoid()
-        return Fused(torch.cat([text, gate * text], 1), padding.repeat(1, 2))
+        return Fused(torch.cat([text, gate * aligned], 1), padding.repeat(1, 2))
 
 
 class ResamplerBlock(nn.Module):
@@ -79,8 +80,6 @@ class ImCo(nn.Module):
         self.blocks = nn.ModuleList(ResamplerBlock(width) for _ in range(settings.blocks))
         self.to_text = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, shape.width))
         self.dropout = nn.Dropout(shape.dropout)
-        self.attention = Attention(shape.width, shape.heads)
-        self.gate = nn.Linear(2 * shape.width, shape.width)
 
     def forward(self, text: Tensor, padding: Tensor, images: list[Tensor]) -> Fused:
         real, drawn = map(self.project, images)
@@ -89,9 +88,8 @@ class ImCo(nn.Module):
         for block in self.blocks:
             latents = block(latents, mixed)
         latents = self.to_text(latents)
-        attended = self.attention.read(text, self.dropout(latents))
-        gate = self.gate(torch.cat([text, attended], -1)).sigmoid()
-        return Fused(text + gate * attended, padding, latents.mean(1), [real, drawn])
+        joined = torch.cat([text, self.dropout(latents)], 1)
+        return Fused(joined, nn.functional.pad(padding, (0, latents.shape[1])), latents.mean(1), [real, drawn])
 
 
 FUSIONS = {"selective": Selective, "easy2hard": Easy2Hard, "imco": ImCo}

@@ -4,6 +4,7 @@ import json
 from collections.abc import Sequence
 
 from against_fairseq import parity, training, translation, whole_run
+from against_transformers import fine_tuning, generation, greedy_parity
 from bench import Skipped
 from drawing import drawing
 from extraction import extraction
@@ -15,8 +16,9 @@ from overheads import scale, start_up
 from sweeps import sweep_gain, sweep_overhead
 
 BESIDE_PEERS = training, whole_run, parity, translation, methods, extraction, drawing
+PRETRAINED = fine_tuning, generation, greedy_parity
 ALONE = neighbour, memory, sweep_overhead, sweep_gain, start_up, scale
-ALL = {benchmark.__name__: benchmark for benchmark in (*BESIDE_PEERS, *ALONE)}
+ALL = {benchmark.__name__: benchmark for benchmark in (*BESIDE_PEERS, *PRETRAINED, *ALONE)}
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

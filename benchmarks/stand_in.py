@@ -14,7 +14,8 @@ from mmtlab.corpus.subwords import Subwords
 from mmtlab.job.load import load_jobs
 from mmtlab.job.settings import Job, Vision
 from mmtlab.model.batch import Examples, Sentences, default_device
-from mmtlab.model.folder import Card, build_network
+from mmtlab.model.card import Card
+from mmtlab.model.folder import build_network
 from mmtlab.runs.resolve import resolved
 from mmtlab.training.loop import Trainer
 from mmtlab.vision.pictures import Pictures
@@ -34,7 +35,7 @@ def trainer_of(job: Job, train: Pairs, valid: Pairs, folder: Path, gpu_share: fl
     training_rows = _examples(job, subwords, train)
     validation_rows = _examples(job, subwords, valid)
     pictures = training_rows.pictures
-    card = Card.of(job, Masker(), pictures.real.width if pictures else None)
+    card = Card.of(job, Masker(), pictures.real.width if pictures else None, text_path=None)
     torch.manual_seed(job.seed)
     network = build_network(card, subwords).to(default_device())
     folder.mkdir(parents=True)

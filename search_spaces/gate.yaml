@@ -1,3 +1,3 @@
-# ImCo's γ and ε. Nothing is extracted again.
-gate.gamma: {low: 0.1, high: 100, log: true}
-gate.epsilon: {low: -0.1, high: 0.1}
+# ImCo's γ and ε. Nothing is extracted again. Two cosines differ by hundredths, so a γ under 1 is a fixed gate.
+gate.gamma: {low: 1, high: 300, log: true}
+gate.epsilon: {low: -0.1, high: 0.2}

@@ -18,6 +18,7 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
+from mmtlab.job.load import preset_names
 from mmtlab.job.settings import Model
 from mmtlab.model.batch import Examples, Sentences
 from mmtlab.model.fusions import fusion_class
@@ -28,6 +29,7 @@ from mmtlab.vision.pictures import Pictures
 from mmtlab.vision.table import FeatureTable
 
 ROOT = Path(__file__).parents[1]
+FROM_SCRATCH = [name for name in preset_names() if name not in ("imco_pretrained", "zerommt")]
 CPU = torch.device("cpu")
 MMTLAB = [sys.executable, "-m", "mmtlab"]
 SMALL_JOB = """
@@ -109,6 +111,15 @@ def stamps(folder: Path, pattern: str) -> dict[Path, int]:
 
 def weights_of(run: dict) -> dict[str, torch.Tensor]:
     return load_file(Path(run["model"]) / "model.safetensors")
+
+
+def history_of(run: dict) -> list[dict[str, float]]:
+    return json.loads(Path(run["dir"], "training.json").read_text())["history"]
+
+
+def rows_of(run: dict, split: str = "mine") -> dict:
+    """A split's rows, with all that the run wrote for them."""
+    return json.loads(Path(run["translations"][split]).with_suffix(".json").read_text())
 
 
 def assert_same_weights(first: dict, second: dict) -> None:

@@ -22,10 +22,9 @@ from safetensors.torch import load_file
 
 import tiny_models
 from faulty_parts import breaks, dies, hangs, measured, reads_the_report
-from helpers import ROOT
+from helpers import FROM_SCRATCH, ROOT
 from mmtlab.cli import app
 from mmtlab.cores import usable_cores
-from mmtlab.job.load import preset_names
 from mmtlab.toy.clip import CONFIG
 
 sys.path.append(str(ROOT / "benchmarks"))
@@ -237,7 +236,7 @@ def test_every_preset_that_can_be_captured_is_compared(bench):
     outcome = PARTS["captured"].outcome(replace(bench, count=3, overrides=(*TINY, TINY_IMCO)))
     assert outcome.status == "passed", outcome
     gaps = {name: value for name, value in outcome.figures.items() if name.endswith("_gap")}
-    assert gaps == {f"{name}_gap": 0 for name in preset_names() if name != "imco_pretrained"}
+    assert gaps == {f"{name}_gap": 0 for name in FROM_SCRATCH}
 
 
 @pytest.mark.parametrize("fault", ["other gradients", "no capture"])

@@ -37,6 +37,14 @@ PINNED = {
     "selective": "6bbb773e24",
     "transformer": "ad80e1918e",
 }
+# What the changelog gives to restore a preset whose defaults have changed since its id was pinned.
+PAPERS_OT_AND_GATE = ["loss.ot_spread=0", "gate={pooled: false, gamma: 0.4, epsilon: 0.1}"]
+AS_RELEASED = {
+    "easy2hard": ["fusion.form=released"],
+    "imco": PAPERS_OT_AND_GATE,
+    "imco_pretrained": PAPERS_OT_AND_GATE,
+    "sammt": ["loss.ot_spread=0"],
+}
 PRINT_ID = """
 import sys
 from mmtlab.job.load import load_jobs
@@ -62,7 +70,8 @@ def test_the_model_code_is_vouched_for():
 
 @pytest.mark.parametrize("preset", preset_names())
 def test_each_presets_id_is_pinned(preset, tmp_path):
-    (run,) = Planner(Workspace.at(tmp_path)).plan(load_jobs({"method": preset, "data": DATA}))
+    job = {"method": preset, "data": DATA}
+    (run,) = Planner(Workspace.at(tmp_path)).plan(load_jobs(job, AS_RELEASED.get(preset, [])))
     assert run.settings_id == PINNED[preset]
 
 
@@ -74,7 +83,7 @@ def test_every_setting_has_a_baseline(preset):
         "fusion": {"module": None, **identity.baseline()["fusions"].get(job.fusion.module, {})}
     }
     unknown = flattened(identity.shaping_settings(job)).keys() - flattened(fixed).keys()
-    assert unknown <= {"pretrained.encoder", "pretrained.decoder"}
+    assert not unknown
 
 
 def test_a_changed_default_or_an_edit_of_mmtlabs_own_code_starts_a_new_run(small):

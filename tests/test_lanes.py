@@ -12,13 +12,13 @@ import torch
 from torch import nn
 from torch.testing import assert_close
 
-from helpers import CPU, examples_of, network_of
-from mmtlab.job.load import load_jobs, preset_names
+from helpers import CPU, FROM_SCRATCH, examples_of, network_of
+from mmtlab.job.load import load_jobs
 from mmtlab.model.batch import Examples, Sentences
 from mmtlab.model.fusions import Memory
 from mmtlab.model.fusions.gated import Gated
 from mmtlab.model.network import Network
-from mmtlab.model.objective import TERMS, objective
+from mmtlab.model.objective import objective
 from mmtlab.model.transformer import Transformer
 from mmtlab.training import batching
 from mmtlab.training.loop import Trainer
@@ -61,7 +61,7 @@ def stop_at(trainer, update):
     trainer.checkpoints.wait()
 
 
-@pytest.mark.parametrize("method", [name for name in preset_names() if name != "imco_pretrained"])
+@pytest.mark.parametrize("method", FROM_SCRATCH)
 def test_pieces_add_up_to_their_micro_batches(small, method):
     job, examples = job_of(small, method, "train.precision=fp32"), examples_of(60)
     ours, plain = (network_of(job.fusion.module if job.multimodal else None) for _ in range(2))
@@ -78,7 +78,7 @@ def test_pieces_add_up_to_their_micro_batches(small, method):
         assert_close(summed.grad, torch.zeros_like(whole) if whole.grad is None else whole.grad)
     assert step.active == set(shares[0])
     for name in step.active - {"cosine_unrelated"}:  # which pairs each row with its neighbour in the piece
-        assert_close(step.terms[TERMS.index(name)], sum(share[name] for share in shares))
+        assert_close(step.terms[step.term_names.index(name)], sum(share[name] for share in shares))
 
 
 @pytest.mark.parametrize(("method", "precision"), [("gated", "fp32"), ("imco", "fp32"), ("imco", "bf16")])
@@ -123,7 +123,7 @@ def test_every_piece_has_its_own_dropout(small):
     assert losses[0] == losses[2] != losses[1]
 
 
-@pytest.mark.parametrize("method", [name for name in preset_names() if name != "imco_pretrained"])
+@pytest.mark.parametrize("method", FROM_SCRATCH)
 def test_bf16_gives_nearly_fp32s_gradient(small, method):
     gradients = []
     for precision in ("fp32", "bf16"):

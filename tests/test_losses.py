@@ -83,10 +83,9 @@ def test_token_loss_takes_huge_logits():
     assert_close(fast, cross_entropy(states @ weight.T, targets, label_smoothing=0.1))
 
 
-@pytest.mark.parametrize("capturable", [False, True])
-def test_transport_follows_equations_4_and_5(capturable):
+def test_transport_follows_equations_4_and_5():
     real, drawn = torch.randn(3, 5, 8) * torch.rand(3, 5, 1), torch.randn(3, 6, 8)
-    for a, s, value in zip(real, drawn, transport_loss(real, drawn, "sinkhorn", 0.2, capturable), strict=True):
+    for a, s, value in zip(real, drawn, transport_loss(real, drawn, "sinkhorn", 0.2), strict=True):
         cost = np.array([[1 - float(cos(u, v)) for v in s] for u in a])
         mu, nu = (np.array([float(v.norm()) for v in side]) for side in (a, s))
         plan = ot.sinkhorn(mu / mu.sum(), nu / nu.sum(), cost, 0.2)
@@ -121,7 +120,9 @@ def test_transport_alone_trains_the_projection(solver):
 
 def test_itc_follows_equation_10():
     image, text, same = torch.randn(6, 8), torch.randn(6, 8), torch.tensor([0, 1, 1, 2, 3, 4])
-    fast = contrastive_loss(image, text, same, torch.arange(6) < 5, 0.5)
+    fast = contrastive_loss(
+        image, text, (same[:, None] != same) & (torch.arange(6) < 5) & (torch.arange(6) < 5)[:, None], 0.5
+    )
     assert_close(fast[:5].mean(), slow_itc(image[:5], text[:5], same, 0.5))
 
 
@@ -137,19 +138,26 @@ def test_gate_follows_equations_6_to_8():
 @pytest.mark.parametrize("shape", [None, Shape(10, 12, 11)])
 def test_imco_total_follows_equation_11_with_any_padding(shape):
     network, examples = network_of("imco"), examples_of()
-    token, transport, images, texts = 0, 0, [], []
+    token, transport, images, texts, means = 0, 0, [], [], []
     for row in range(7):
         one = examples.batch(np.array([row]))
-        (mmt, memory), (nmt, _) = (network(one.source, one.source_mask, one.target, i) for i in (one.images, None))
+        (mmt, memory), (nmt, _) = (network(one._replace(images=i)) for i in (one.images, None))
         logits = [states[0] @ network.backbone.output_weight.T for states in (mmt, nmt)]
         token += sum(cross_entropy(z, one.target[0], label_smoothing=0.1, reduction="sum") for z in logits) / 2
         token += 0.3 * kl(*logits).sum()
         transport += transport_loss(*memory.pair, "sinkhorn", 0.5)[0]
+        means.append([side[0].mean(0) for side in memory.pair])
         images.append(memory.summary[0])
         texts.append(nmt[0].mean(0))
+    same = examples.pictures.identity
+    for row, (real, _) in enumerate(means):
+        unrelated = torch.stack(
+            [cos(real, drawn) for other, (_, drawn) in enumerate(means) if same[other] != same[row]]
+        )
+        transport += 0.7 * (unrelated + unrelated**2).mean()
     tokens = int(examples.target.lengths.sum())
     slow = token / tokens + 0.2 * transport / 7 + 0.4 * slow_itc(images, texts, examples.pictures.identity, 0.07)
-    loss = Loss(second_pass="text", kl=0.3, ot=0.2, itc=0.4, ot_entropy=0.5)
+    loss = Loss(second_pass="text", kl=0.3, ot=0.2, itc=0.4, ot_entropy=0.5, ot_spread=0.7)
     fast = objective(
         network, examples.batch(np.arange(7), shape), torch.tensor([1 / tokens, 1 / 7]), loss, bool(shape)
     )["loss"]
@@ -158,12 +166,14 @@ def test_imco_total_follows_equation_11_with_any_padding(shape):
     assert_close(torch.autograd.grad(fast, weights), torch.autograd.grad(slow, weights), atol=1e-4, rtol=1e-3)
 
 
-def test_easy2hard_joins_the_gated_text():
-    fusion, text, regions = network_of("easy2hard").fusion, torch.randn(2, 3, 16), torch.randn(2, 4, 12)
+@pytest.mark.parametrize(("form", "gate_width"), [("released", 1), ("gated_text", 16), ("gated_image", 16)])
+def test_easy2hard_follows_equations_10_to_12(form, gate_width):
+    fusion, text, regions = network_of("easy2hard", form=form).fusion, torch.randn(2, 3, 16), torch.randn(2, 4, 12)
     aligned = fusion.attention(text, fusion.project(regions))
     gate = torch.sigmoid(torch.cat([text, aligned], -1) @ fusion.gate.weight.T + fusion.gate.bias)
-    assert gate.shape == (2, 3, 1)
-    assert_close(fusion(text, torch.ones(2, 3).bool(), Images(regions)).states, torch.cat([text, gate * text], 1))
+    assert gate.shape == (2, 3, gate_width)
+    joined = torch.cat([text, gate * (aligned if form == "gated_image" else text)], 1)
+    assert_close(fusion(text, torch.ones(2, 3).bool(), Images(regions)).states, joined)
 
 
 @pytest.mark.parametrize("sizes", [(128, 256), (256, 128)])

@@ -8,11 +8,10 @@ import pytest
 
 import mmtlab
 import tiny_models
-from helpers import INTO_ENGLISH, assert_same_weights, run_inline, with_clip
-from mmtlab.job.load import preset_names
+from helpers import FROM_SCRATCH, INTO_ENGLISH, assert_same_weights, run_inline, weights_of, with_clip
 
 
-@pytest.mark.parametrize("method", preset_names())
+@pytest.mark.parametrize("method", [*FROM_SCRATCH, "imco_pretrained"])
 def test_every_preset_on_the_ambiguous_words(trained, toy, method, tmp_path):
     overrides = []
     if method == "imco_pretrained":
@@ -60,7 +59,7 @@ def test_one_imco_model_translates_four_ways(trained):
     [
         ("imco", "seed=1", {"kl", "ot", "itc"}),
         ("imco", "loss.ot_solver=relaxed", {"kl", "ot", "itc"}),
-        ("imco", "gate.pooled=true", {"kl", "ot", "itc"}),
+        ("imco", "gate.pooled=false", {"kl", "ot", "itc"}),
         ("imco", "fusion.resampler=false", {"kl", "ot", "itc"}),
         ("imco", "loss.ot=0", {"kl", "itc"}),
         ("imco", "loss={second_pass: none, itc: 0}", {"ot"}),
@@ -126,8 +125,11 @@ def test_mbart_with_qwen2(small, toy, lora):
     run = run_inline(small, *overrides)["runs"][0]
     history = json.loads(Path(run["dir"], "training.json").read_text())["history"]
     assert history[-1]["valid_nll"] < history[0]["valid_nll"] and {"kl", "ot", "itc"} < history[0].keys()
-    shutil.rmtree(folders["encoder"])
-    shutil.rmtree(folders["decoder"])
+    if lora:  # the folder names its bases, and holds none of their weights
+        assert all(".lora_" in name for name in weights_of(run) if name.startswith(("backbone.enc", "backbone.dec")))
+    else:
+        shutil.rmtree(folders["encoder"])
+        shutil.rmtree(folders["decoder"])
     rows = json.loads(Path(run["translations"]["mine"]).with_suffix(".json").read_text())
     assert mmtlab.load(run["model"]).translate(rows["sources"], rows["real_images"]) == rows["probes"]["real_only"][0]
 

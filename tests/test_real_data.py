@@ -47,6 +47,7 @@ def test_text_alone_gets_half_of_commute(data, tmp_path):
     ("name", "shape"),
     [
         ("google/vit-base-patch16-224", (196, 768)),
+        ("google/siglip-base-patch16-224", (196, 768)),
         ("facebook/dinov2-small", (256, 384)),
         ("facebook/detr-resnet-50", (100, 256)),
         ("microsoft/resnet-50", (49, 2048)),
@@ -56,9 +57,11 @@ def test_real_encoders_on_real_photographs(data, name, shape):
     from PIL import Image, ImageOps
 
     photographs = sorted((data / "flickr30k-images").iterdir())[:4]
-    features = load_encoder(name, CPU).images([*photographs, ImageOps.mirror(Image.open(photographs[2]))])
+    features = load_encoder(name, CPU).images(
+        [*photographs, ImageOps.mirror(Image.open(photographs[2]))], ["patches", "embedding"]
+    )
     assert features["patches"].shape[1:] == shape
-    pooled = features["pooled"][:, 0].float()
+    pooled = features["embedding"][:, 0].float()
     assert torch.cosine_similarity(pooled[:4], pooled[4:]).argmax() == 2  # a mirrored photograph is nearest to itself
 
 

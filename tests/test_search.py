@@ -62,7 +62,7 @@ def test_cached_search_equals_uncached_on_the_pretrained_track(tmp_path):
         for side, family in (("encoder", "mbart"), ("decoder", "qwen2"))
     }
     network = Network(
-        PretrainedPair(Pretrained(**folders), True), network_of("doubly_attentive").fusion, start=0, end=2
+        PretrainedPair(Pretrained(**folders), None), network_of("doubly_attentive").fusion, start=0, end=2
     )
     assert_search_is_plain(network, examples_of(3, end=2))
 

@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 from torch.nn.functional import cross_entropy
 from torch.testing import assert_close
 
-from helpers import CPU, assert_same_weights, cli, examples_of, network_of, run_inline
+from helpers import CPU, FROM_SCRATCH, assert_same_weights, cli, examples_of, network_of, run_inline
 from mmtlab import RunError
-from mmtlab.job.load import load_jobs, preset_names
+from mmtlab.job.load import load_jobs
 from mmtlab.job.settings import Loss, Train
 from mmtlab.model.batch import Shape
 from mmtlab.model.objective import objective
@@ -22,8 +22,6 @@ from mmtlab.training.loop import Trainer, learning_rate
 from mmtlab.training.rehearsal import rehearse
 from mmtlab.training.step import Step, Update
 from mmtlab.workspace import Workspace
-
-FROM_SCRATCH = [name for name in preset_names() if name != "imco_pretrained"]
 
 
 def preset(small, name, *overrides):
@@ -138,7 +136,7 @@ def test_the_summary_gives_the_final_weights_validation_loss(small):
     examples, network = examples_of(60), network_of(None, dropout=0.2)
     trainer = Trainer(job, network, examples, examples, Workspace.at(small.parent), small.parent / "c")
     summary, batch = trainer.fit(lambda event: None), examples.batch(np.arange(60))
-    logits = network(batch.source, batch.source_mask, batch.target, None)[0] @ network.backbone.output_weight.T
+    logits = network(batch._replace(images=None))[0] @ network.backbone.output_weight.T
     plain = cross_entropy(logits[batch.target_mask], batch.target[batch.target_mask])
     assert summary.valid_nll == pytest.approx(plain.item(), abs=1e-5)
 

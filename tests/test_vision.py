@@ -22,7 +22,7 @@ from mmtlab.vision.gate import GateVectors
 from mmtlab.vision.painter import Painter
 from mmtlab.vision.pictures import Pictures, wrong_pairing
 from mmtlab.vision.recipes import recipe_of
-from mmtlab.vision.retrieval import retrieve
+from mmtlab.vision.retrieval import by_caption
 from mmtlab.vision.store import FeatureStore
 from mmtlab.vision.table import FeatureTable, ready_features
 from mmtlab.workspace import Workspace
@@ -61,18 +61,20 @@ def test_a_shuffle_recomputes_the_gate():
 
 def test_retrieval_takes_the_nearest_caption_but_never_the_own_image():
     pool = [("a red dog runs", "x"), ("a red dog runs fast", "x"), ("a dog sleeps", "y"), ("two men cook", "z")]
-    assert retrieve([("a red dog runs", "x"), ("a red dog runs", "new"), ("men cook rice", "new")], pool) == [2, 0, 3]
+    assert by_caption([("a red dog runs", "x"), ("a red dog runs", "new"), ("men cook rice", "new")], pool) == [2, 0, 3]
 
 
-@pytest.mark.parametrize(
-    "family", ["clip", "vit", "vit_mae", "beit", "swin", "detr", "resnet", "blip", "blip2", "dinov2"]
-)
+@pytest.mark.parametrize("family", ["vit", "vit_mae", "beit", "swin", "detr", "resnet", "blip", "blip2", "dinov2"])
 def test_each_encoder_family(tmp_path, family):
     rng = np.random.default_rng(0)
     images = [Image.fromarray(rng.integers(0, 255, (*size, 3), np.uint8)) for size in ((40, 60), (70, 30))]
     folder = str(tiny_models.image_encoder(family, tmp_path))
-    both, alone = load_encoder(folder, CPU).images(images), load_encoder(folder, CPU).images(images[1:])
+    both, alone = (
+        load_encoder(folder, CPU).images(some, ["patches", "pooled", "embedding"]) for some in (images, images[1:])
+    )
     assert both["patches"].shape == (2, 16, 16) and both["pooled"].shape == (2, 1, 16)
+    has_none_of_its_own = family in ("vit_mae", "detr", "resnet", "swin")
+    assert torch.allclose(both["embedding"], both["pooled"], atol=0.01) == has_none_of_its_own
     torch.testing.assert_close(both["patches"][1:], alone["patches"], atol=0.01, rtol=0.01)
     assert not torch.equal(*both["patches"])
 
@@ -128,6 +130,7 @@ def test_preview_shows_eight_images_and_keeps_them(small, toy):
     first = check(jobs, Workspace.at(small.parent), preview=True).plain()
     preview = first["preview"]
     assert Path(preview["page"]).read_text().count("<img") == 16 and preview["projected_seconds"] > 0
+    assert preview["gate_true_over_false"] > 0.8 and "chance is 50%" in preview["summary"]
     assert all(set(row["numbers"]) == {"cosine_real", "cosine_drawn", "alpha"} for row in preview["rows"])
     assert check(jobs, Workspace.at(small.parent)).images_to_draw == first["images_to_draw"] - 8
 

@@ -142,10 +142,6 @@ def image_encoder(family: str, folder: Path) -> Path:
             hf.DetrForObjectDetection(hf.DetrConfig(backbone_config=hf.ResNetConfig(**resnet), **detr)),
             hf.DetrImageProcessor(size={"shortest_edge": 32, "longest_edge": 64}),
         ),
-        "clip": lambda: (
-            hf.CLIPModel(hf.CLIPConfig(text_config=LAYERS, vision_config=PATCHES)),
-            hf.CLIPImageProcessor(**cropped),
-        ),
         "blip": lambda: (
             hf.BlipForConditionalGeneration(
                 hf.BlipConfig(text_config=LAYERS, vision_config=PATCHES | {"initializer_range": 0.1})
@@ -166,8 +162,7 @@ def image_encoder(family: str, folder: Path) -> Path:
     return folder
 
 
-def language_model(family: str, folder: Path) -> Path:
-    torch.manual_seed(0)
+def _toy_tokenizer():
     bpe = Tokenizer(models.BPE())
     bpe.pre_tokenizer, bpe.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
     trainer = trainers.BpeTrainer(
@@ -175,7 +170,35 @@ def language_model(family: str, folder: Path) -> Path:
     )
     bpe.train_from_iterator([text for scene in all_scenes() for text in (scene.english, scene.german)], trainer)
     bpe.post_processor = processors.TemplateProcessing("$A </s>", special_tokens=[("</s>", 2)])
-    tokenizer = hf.PreTrainedTokenizerFast(tokenizer_object=bpe, bos_token="<s>", pad_token="<pad>", eos_token="</s>")
+    return hf.PreTrainedTokenizerFast(tokenizer_object=bpe, bos_token="<s>", pad_token="<pad>", eos_token="</s>")
+
+
+def image_text_model(family: str, folder: Path) -> Path:
+    torch.manual_seed(0)
+    text = {**LAYERS, "vocab_size": 500, "max_position_embeddings": 16, "bos_token_id": 0, "eos_token_id": 2}
+    if family == "clip":
+        model = hf.CLIPModel(hf.CLIPConfig(text_config=text, vision_config=PATCHES, projection_dim=8))
+        processor = hf.CLIPImageProcessor(size={"shortest_edge": 32}, crop_size={"height": 32, "width": 32})
+    elif family == "siglip":
+        model = hf.SiglipModel(hf.SiglipConfig(text_config=text, vision_config=PATCHES))
+        processor = hf.SiglipImageProcessor(size={"height": 32, "width": 32})
+    else:
+        vision = {**LAYERS, "patch_size": 8, "num_patches": 16}
+        model = hf.Siglip2Model(hf.Siglip2Config(text_config=text, vision_config=vision))
+        processor = hf.Siglip2ImageProcessor(patch_size=8, max_num_patches=16)
+    tokenizer = _toy_tokenizer()
+    if family == "siglip2":  # its tokenizer class builds its own pipeline
+        spellings = ["<pad>", "<bos>", "<eos>", "<unk>", "<mask>", "▁", *string.ascii_letters, "."]
+        tokenizer = hf.Siglip2Tokenizer(vocab={spelling: index for index, spelling in enumerate(spellings)}, merges=[])
+    tokenizer.model_max_length = 16
+    for part in (model, processor, tokenizer):
+        part.save_pretrained(folder)
+    return folder
+
+
+def language_model(family: str, folder: Path) -> Path:
+    torch.manual_seed(0)
+    tokenizer = _toy_tokenizer()
     if family == "mbart":  # with its own tokenizer class, which adds a language code
         pieces = ["<s>", "<pad>", "</s>", "<unk>", "▁", *string.ascii_letters, "."]
         tokenizer = hf.MBart50Tokenizer(vocab=[(piece, -1.0) for piece in pieces])

@@ -6,23 +6,23 @@ seed: 1
 data:
   missing_images: drop
   mask: {keep_first: 2}
-vision: {encoder: microsoft/resnet-50}
+vision: {encoder: google/siglip-base-patch16-224, pooled: false, grid: 3}
 imagine: {generator: retrieval}
-gate: fixed
-subwords: {merges: 2000, joint: true}
-model: {encoder_layers: 2, decoder_layers: 2, dropout: 0.2, feature_dropout: 0.5, ffn_init: xavier}
+gate: {encoder: google/siglip-base-patch16-224}
+subwords: {merges: 1500, joint: false}
+model: {encoder_layers: 1, decoder_layers: 2, dropout: 0.1, feature_dropout: 0.2, ffn_init: xavier, pre_norm: true}
 train:
-  tokens_per_update: 2048
-  batch_tokens: 2048
-  lr: 0.004
-  warmup: 150
+  tokens_per_update: 1024
+  batch_tokens: 1024
+  lr: 0.005
+  warmup: 80
   schedule: linear
   weight_decay: 0.1
-  max_updates: 1000
+  max_updates: 800
   validate_every: 100
-  average: 3
+  average: 1
   cpus: 1  # two runs at once get more out of two cores than one run on both
-evaluate: {shuffles: 5}
+evaluate: {shuffles: 3}
 variants:
   imco:
-    fusion: {blocks: 1, queries: 8, width: 128}
+    fusion: {blocks: 1, queries: 4, width: 128}

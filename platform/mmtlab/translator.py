@@ -11,20 +11,25 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from mmtlab import progress
+from mmtlab.corpus.casing import Casing
 from mmtlab.corpus.forms import detokenize, tokenize
 from mmtlab.corpus.masking import Masker, edges_of
 from mmtlab.corpus.stream import Input, Line, trimmed
 from mmtlab.corpus.subwords import MAX_TOKENS
+from mmtlab.corpus.text import read_lines, tidy
 from mmtlab.errors import InputError
-from mmtlab.model.batch import Sentences, default_device
-from mmtlab.model.folder import Card, load_model
+from mmtlab.files import read_json
+from mmtlab.model.batch import Examples, Sentences, default_device
+from mmtlab.model.card import Card, cannot_be_guided, model_in
+from mmtlab.model.folder import CASING, load_model
 from mmtlab.model.image_input import GivenImages, ImageInput
-from mmtlab.model.search import search
+from mmtlab.model.objective import log_probabilities
+from mmtlab.model.search import Member, search
 from mmtlab.vision.recipes import prompt_of
 
 if TYPE_CHECKING:
     from mmtlab.corpus.images import ImageSource
-    from mmtlab.vision.encoders import Encoder
+    from mmtlab.vision.encoder import Encoder
 
     ImageList = Sequence[ImageSource | None] | None
 
@@ -40,19 +45,23 @@ class Options:
     tokenized: bool = False
     beam: int | None = None
     length_penalty: float | None = None
+    guidance: float | None = None
+    recase: bool | Path = False  # by the model's own table, or by one learnt from this cased file
 
     def __post_init__(self) -> None:
         if self.n < 1 or max(self.n, self.beam or 1) > 100:
             raise InputError("The beam and the n-best list must have between 1 and 100 entries.")
         if not -100 <= (self.length_penalty or 0) <= 100:
             raise InputError("The length penalty must be between -100 and 100.")
+        if not 0 <= (self.guidance or 0) <= 100:
+            raise InputError("The guidance must be between 0 and 100.")
 
 
 class Translator:
     def __init__(self, folders: Sequence[Path], trust_code: bool = False, device: str | None = None) -> None:
         if not folders:
             raise InputError("Name at least one model folder.")
-        self.folders = [folder / "model" if (folder / "model/model.json").exists() else folder for folder in folders]
+        self.folders = [model_in(folder) for folder in folders]
         self.device = torch.device(device) if device else default_device()
         self.cards, vocabularies, networks = zip(*(load_model(f, trust_code) for f in self.folders), strict=True)
         self.card: Card = self.cards[0]
@@ -60,6 +69,7 @@ class Translator:
         self.networks = [network.to(self.device) for network in networks]
         self.masker = masker_of(self.card)
         encoders = cache(self._load_encoder)
+        self._casing = cache(self._load_casing)
         self._prompter = cache(self._load_prompter)
         self._inputs = [
             ImageInput(card, self.device, encoders, partial(self._prompts, folder))
@@ -90,19 +100,55 @@ class Translator:
         tokenized: bool = False,
         beam: int | None = None,
         length_penalty: float | None = None,
+        guidance: float | None = None,
+        recase: bool | str | Path = False,
     ) -> list[Best]:
         """Each sentence's `n` best translations with their scores. A blank sentence gives one blank translation.
 
         `images` and `drawn` hold one path, file or PIL image a sentence. `draw` makes the drawn ones with the
         model's generator. `features` is a .npy or .pth file, for a model trained on such files.
+        `recase` restores a lower-cased model's capitals, by its own table or by the cased text in a file.
         """
+        options = Options(
+            n, tokenized, beam, length_penalty, guidance, Path(recase) if isinstance(recase, str) else recase
+        )
+        return self._all(sentences, None, images, drawn, draw, features, options)
+
+    def log_probs(
+        self,
+        sentences: Sequence[str],
+        translations: Sequence[str],
+        images: ImageList = None,
+        *,
+        drawn: ImageList = None,
+        draw: bool = False,
+        features: str | Path | None = None,
+        tokenized: bool = False,
+        guidance: float | None = None,
+    ) -> list[float]:
+        """The natural logarithm of each given translation's probability. The options are those of `n_best`."""
+        if isinstance(translations, str) or len(translations) != len(sentences):
+            raise InputError("Give a list of translations, with one for each sentence.")
+        options = Options(tokenized=tokenized, guidance=guidance)
+        return [best[0][1] for best in self._all(sentences, translations, images, drawn, draw, features, options)]
+
+    def _all(
+        self,
+        sentences: Sequence[str],
+        translations: Sequence[str] | None,
+        images: ImageList,
+        drawn: ImageList,
+        draw: bool,
+        features: str | Path | None,
+        options: Options,
+    ) -> list[Best]:
         if isinstance(sentences, str) or isinstance(images, str | Path):
             raise InputError("Give a list of sentences and a list of images, even for one sentence.")
-        options = Options(n, tokenized, beam, length_penalty)
         given = GivenImages(images is not None, drawn is not None, draw, Path(features) if features else None)
         text = [trimmed(sentence) for sentence in sentences]
-        columns = [_one_for_each(column if self.uses_images else None, text) for column in (images, drawn)]
-        lines = [Line(number, *cells) for number, cells in enumerate(zip(text, *columns, strict=True), 1)]
+        real, drawn = (_one_for_each(column if self.uses_images else None, text) for column in (images, drawn))
+        targets = [None] * len(text) if translations is None else [trimmed(target) for target in translations]
+        lines = [Line(number, *cells) for number, cells in enumerate(zip(text, real, drawn, targets, strict=True), 1)]
         return [best for batch in self._stream_of(lines, options, given) for best in batch]
 
     def stream(
@@ -130,6 +176,13 @@ class Translator:
             progress.say(f"'{self.card.method}' is a text-only model, so the images are not used.")
         for image_input in self._inputs:
             image_input.require(given)
+        for card in self.cards:
+            if options.guidance not in (None, 1) and not card.works_without_images:
+                raise InputError(cannot_be_guided(card.method))
+        if options.recase and options.tokenized:
+            raise InputError("Tokenised output is lower-cased, so ask for either it or restored capitals.")
+        if options.recase:
+            self._casing(options.recase)
         with progress.bar("translate", total or 0, "sentences") as bar:
             advance = bar.update if total else lambda lines: None  # no bar for a pipe, which may be a conversation
             for lines in batches(min(image_input.lines_at_once(given) for image_input in self._inputs)):
@@ -145,28 +198,70 @@ class Translator:
     def _batch(self, lines: list[Line], options: Options, given: GivenImages, advance: Advance) -> list[Best]:
         written = [line for line in lines if line.sentence]
         advance(len(lines) - len(written))
-        found = iter(self._search(written, options, given, advance) if written else [])
+        if lone := [line.number for line in lines if line.target and not line.sentence]:
+            raise InputError(f"Line {lone[0]} has a translation but no sentence.")
+        work = self._search if lines and lines[0].target is None else self._score
+        found = iter(work(written, options, given, advance) if written else [])
         return [next(found) if line.sentence else [("", 0.0)] for line in lines]
 
     def _search(self, lines: list[Line], options: Options, given: GivenImages, advance: Advance) -> list[Best]:
         card = self.card
-        sources = [line.sentence for line in lines]
-        if card.tokenized and not options.tokenized:
-            sources = tokenize(sources, card.source)
+        source, members = self._inputs_of(lines, options, given)
+        beam = max(options.n, card.beam if options.beam is None else options.beam)
+        penalty = card.length_penalty if options.length_penalty is None else options.length_penalty
+        found = search(members, source, beam, penalty, advance, guidance=self._guidance(options))
+        found = [best[: options.n] for best in found]
+        texts = self.vocabulary.decode([hypothesis.tokens for best in found for hypothesis in best])
+        if card.tokenized != options.tokenized:
+            texts = (detokenize if card.tokenized else tokenize)(texts, card.target)
+        if options.recase and (casing := self._casing(options.recase)):
+            sources = [line.sentence for line, best in zip(lines, found, strict=True) for _ in best]
+            texts = list(map(casing.restore, texts, sources))
+        in_order = iter(texts)
+        return [[(next(in_order), hypothesis.score) for hypothesis in best] for best in found]
+
+    def _score(self, lines: list[Line], options: Options, given: GivenImages, advance: Advance) -> list[Best]:
+        """Each line's given translation with its log-probability."""
+        if len(self.networks) > 1:
+            raise InputError(f"Scoring takes one model, not an ensemble. Name one, such as {self.folders[0]}.")
+        source, ((network, pictures),) = self._inputs_of(lines, options, given)
+        texts = [line.target or "" for line in lines]
+        encoded = self.vocabulary.encode_target(self._in_form(texts, self.card.target, options))
+        if long := [line.number for line, ids in zip(lines, encoded, strict=True) if len(ids) > MAX_TOKENS]:
+            raise InputError(f"Line {long[0]}: the translation is over the limit of {MAX_TOKENS} subwords.")
+        examples = Examples(source, Sentences(encoded, self.device), pictures)
+        scores = log_probabilities(network, examples, self._guidance(options)).tolist()
+        advance(len(lines))
+        return [[pair] for pair in zip(texts, scores, strict=True)]
+
+    def _inputs_of(self, lines: list[Line], options: Options, given: GivenImages) -> tuple[Sentences, list[Member]]:
+        sources = self._in_form([line.sentence for line in lines], self.card.source, options)
         sources = [source for source, _ in self.masker(sources)]
         pictures = [image_input.pictures(lines, sources, given) for image_input in self._inputs]
         encoded = self.vocabulary.encode_source(sources)
         if long := [line.number for line, ids in zip(lines, encoded, strict=True) if len(ids) > MAX_TOKENS]:
             progress.say(f"Cut {len(long)} sentence(s) to {MAX_TOKENS} subwords; the first is line {long[0]}.")
-        beam = max(options.n, card.beam if options.beam is None else options.beam)
-        penalty = card.length_penalty if options.length_penalty is None else options.length_penalty
-        members = list(zip(self.networks, pictures, strict=True))
-        found = [best[: options.n] for best in search(members, Sentences(encoded, self.device), beam, penalty, advance)]
-        texts = self.vocabulary.decode([hypothesis.tokens for best in found for hypothesis in best])
-        if card.tokenized != options.tokenized:
-            texts = (detokenize if card.tokenized else tokenize)(texts, card.target)
-        in_order = iter(texts)
-        return [[(next(in_order), hypothesis.score) for hypothesis in best] for best in found]
+        return Sentences(encoded, self.device), list(zip(self.networks, pictures, strict=True))
+
+    def _in_form(self, sentences: list[str], language: str, options: Options) -> list[str]:
+        return tokenize(sentences, language) if self.card.tokenized and not options.tokenized else sentences
+
+    def _guidance(self, options: Options) -> float:
+        if options.guidance is not None:
+            return options.guidance
+        return self.card.guidance if all(card.works_without_images for card in self.cards) else 1
+
+    def _load_casing(self, recase: bool | Path) -> Casing | None:
+        """None for a model that writes its own capitals."""
+        if not self.card.tokenized:
+            return None
+        if isinstance(recase, Path):
+            if not (casing := Casing.learn(map(tidy, read_lines(recase)))):
+                raise InputError(f"{recase} has no capitals to learn from.")
+            return casing
+        if not (file := self.folders[0] / CASING).is_file():
+            raise InputError("This model's training had no cased text. Give some with --recase-from FILE.")
+        return Casing.model_validate(read_json(file))
 
     def _prompts(self, folder: Path, sources: list[str]) -> list[str]:
         if (folder / "prompter").exists():
@@ -216,5 +311,5 @@ def _first_bad_image(lines: list[Line]) -> tuple[int, InputError | None]:
 
 
 def _text_identity(folder: Path, card: Card) -> tuple[object, ...]:
-    files = sorted([*folder.glob("*.bpe"), *folder.glob("??coder/tokenizer.json")])
+    files = sorted([*folder.glob("*.bpe"), *folder.glob("*/tokenizer.json"), *folder.glob("*/vocab.json")])
     return card.source, card.target, card.tokenized, masker_of(card), *(file.read_bytes() for file in files)

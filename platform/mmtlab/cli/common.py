@@ -19,6 +19,9 @@ Overrides = Annotated[
     list[str] | None, Argument(metavar="[KEY=VALUE]...", help="Settings to change, such as train.lr=0.003.")
 ]
 Inline = Annotated[bool, Option("--inline", help="Run every stage in this process, without Ray.")]
+Guidance = Annotated[
+    float | None, Option(help="Above 1, the image counts for more than the text path. Default: the job's.")
+]
 Tokenized = Annotated[bool, Option("--tokenized", help="The text is already lower-cased and tokenised.")]
 TrustCode = Annotated[bool, Option("--trust-code", help="Run the Python code that a model folder names.")]
 

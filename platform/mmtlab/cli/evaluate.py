@@ -7,7 +7,7 @@ from typer import Argument, Option
 
 import mmtlab
 from mmtlab.cli import texts
-from mmtlab.cli.common import Json, TrustCode, WorkspaceOption, answer
+from mmtlab.cli.common import Guidance, Json, TrustCode, WorkspaceOption, answer
 
 if TYPE_CHECKING:
     from mmtlab.commands.evaluate import Evaluated
@@ -28,6 +28,7 @@ def evaluate(
     draw: Annotated[bool, Option("--draw", help="Draw each sentence with the model's generator.")] = False,
     beam: Annotated[int | None, Option(min=1, help="Default: the job's.")] = None,
     length_penalty: Annotated[float | None, Option(help="Default: the job's.")] = None,
+    guidance: Guidance = None,
     metrics: Annotated[str, Option(help="Any of bleu, chrf, ter, meteor_nltk, meteor_15, comet.")] = "bleu,chrf",
     tokenizer: Annotated[str | None, Option(help="BLEU's tokeniser. Default: the language's.")] = None,
     output: Annotated[Path | None, Option(metavar="FILE", help="Write the translations here.")] = None,
@@ -52,6 +53,7 @@ def evaluate(
             draw=draw,
             beam=beam,
             length_penalty=length_penalty,
+            guidance=guidance,
             metrics=metrics.lower().replace(",", " ").split(),
             tokenizer=tokenizer,
             output=output,

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 import mmtlab
-from mmtlab.cli.common import Json, Result, Tokenized, TrustCode, WorkspaceOption, answer
+from mmtlab.cli.common import Guidance, Json, Result, Tokenized, TrustCode, WorkspaceOption, answer
 
 if TYPE_CHECKING:
     from mmtlab.translator import Best
@@ -33,6 +33,12 @@ def translate(
         float | None, Option(help="Higher values favour longer translations. Default: the job's.")
     ] = None,
     n_best: Annotated[int, Option(min=1, help="Print this many for each line, as: line, score, text.")] = 1,
+    guidance: Guidance = None,
+    recase: Annotated[bool, Option("--recase", help="Restore the capitals of a lower-cased model.")] = False,
+    recase_from: Annotated[Path | None, Option(metavar="FILE", help="Do so as this cased text has them.")] = None,
+    targets: Annotated[
+        Path | None, Option(metavar="FILE", help="Do not translate: print the log-probability of each of these lines.")
+    ] = None,
     trust_code: TrustCode = False,
     workspace: WorkspaceOption = None,
     as_json: Json = False,
@@ -43,17 +49,19 @@ def translate(
     def batches() -> Iterator[list["Best"]]:
         from mmtlab.corpus.stream import Input
 
-        source = Input(None if str(input) == "-" else input, images, drawn_images)  # refused before torch loads
+        source = Input(None if str(input) == "-" else input, images, drawn_images, targets)  # before torch loads
 
         from mmtlab.model.kernels import keep_freed_memory
         from mmtlab.translator import Options
 
-        options = Options(n_best, tokenized, beam, length_penalty)
+        options = Options(n_best, tokenized, beam, length_penalty, guidance, recase_from or recase)
         keep_freed_memory()
         return mmtlab.load(*models, workspace=workspace, trust_code=trust_code).stream(source, options, draw, features)
 
     def whole() -> Result:
         found = [best for batch in batches() for best in batch]
+        if targets:
+            return {"log_probs": [best[0][1] for best in found]}
         lists = [[{"text": text, "score": score} for text, score in best] for best in found]
         return {"translations": [best[0][0] for best in found], **({"n_best": lists} if n_best > 1 else {})}
 
@@ -63,7 +71,10 @@ def translate(
     stdout, numbers = sys.stdout, count(1)
     with redirect_stdout(sys.stderr):  # whatever libraries print
         for batch in batches():
-            text = "".join(_printed(next(numbers), best, n_best) for best in batch)
+            if targets:
+                text = "".join(f"{best[0][1]:.4f}\n" for best in batch)
+            else:
+                text = "".join(_printed(next(numbers), best, n_best) for best in batch)
             tqdm.write(text, file=stdout, end="")  # around the progress bar, where both go to a terminal
             stdout.flush()
 

@@ -15,12 +15,13 @@ from mmtlab.job.settings import Job
 from mmtlab.runs.plan import Planner
 from mmtlab.runs.results import Rehearsal
 from mmtlab.runs.run import Run, first_of_each
-from mmtlab.stages.extract import TEXT, Extraction, extractions
+from mmtlab.stages.extract import Extraction, extractions
 from mmtlab.stages.imagine import by_generator, still_to_draw
 from mmtlab.stages.prepare import prepare
 from mmtlab.stored import Stored
 from mmtlab.tracking.tracker import Tracker
 from mmtlab.training.batching import micro_batches
+from mmtlab.vision.kinds import TEXT
 from mmtlab.vision.recipes import recipe_of
 from mmtlab.workspace import Workspace
 
@@ -76,7 +77,7 @@ def check(jobs: Sequence[Job], workspace: Workspace, preview: bool = False) -> C
     corpus = next((run for run in runs if run.real), runs[0]).corpus
     shards = [shard for extraction in to_encode for shard in extraction.missing()]
     return Checked(
-        rows={split: len(rows) for split, rows in corpus.splits.items()},
+        rows={split: len(rows) for split, rows in (corpus.splits | {"train": corpus.training}).items()},
         left_out=corpus.left_out,
         overlap_with_train=corpus.overlap(),
         resources={"cpus": capacity.cpus, "gpus": capacity.gpus},
@@ -145,8 +146,6 @@ def _feature_bytes(extraction: Extraction, rehearsed: Mapping[str, Rehearsal]) -
     shapes: dict[str, tuple[int, ...]] = {}
     for rehearsal in rehearsed.values():
         shapes |= rehearsal.feature_shapes.get(extraction.encoder_id, {})
-    if "unit_pooled" in shapes:
-        shapes[TEXT] = shapes["unit_pooled"]
     values = sum(
         len(shard.keys) * math.prod(shapes[kind])
         for shard in extraction.missing()
@@ -157,7 +156,9 @@ def _feature_bytes(extraction: Extraction, rehearsed: Mapping[str, Rehearsal]) -
 
 
 def _training_bytes(runs: Sequence[Run], rehearsed: Mapping[str, Rehearsal], at_once: int) -> int:
-    """Every model, and the checkpoints of the largest runs that train side by side, since they go when a run ends."""
+    """What every run keeps, and the other checkpoints of the largest runs that train side by side."""
     known = [rehearsed[run.settings_id] for run in runs if run.settings_id in rehearsed]
-    checkpoints = sorted((rehearsal.checkpoint_bytes for rehearsal in known), reverse=True)
-    return sum(rehearsal.model_bytes for rehearsal in known) + sum(checkpoints[:at_once])
+    checkpoints = sorted(
+        (max(0, rehearsal.checkpoint_bytes - rehearsal.kept_bytes) for rehearsal in known), reverse=True
+    )
+    return sum(rehearsal.model_bytes + rehearsal.kept_bytes for rehearsal in known) + sum(checkpoints[:at_once])

@@ -49,7 +49,7 @@ def _candidates(workspace: Workspace, also: Collection[str]) -> Iterator[tuple[P
         if folder in trials:
             yield folder.path, "a sweep's losing trial, with its model"
         elif workspace.files(folder.checkpoints) and folder.trained:
-            yield folder.checkpoints, "checkpoints of a finished run"
+            yield folder.checkpoints, "a finished run's last checkpoint, which a longer training would go on from"
     if workspace.files(root / "logs"):
         yield root / "logs", "Ray's logs"
     for store in stores(workspace):

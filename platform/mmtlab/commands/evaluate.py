@@ -33,6 +33,7 @@ class Request:
     draw: bool
     beam: int | None
     length_penalty: float | None
+    guidance: float | None
     metrics: Sequence[str]
     tokenizer: str | None
     output: Path | None
@@ -64,7 +65,7 @@ def evaluate(translator: Translator, request: Request) -> Evaluated:
         images = _image_files(names, request, translator) if needs_images and any(names) else None
 
         def translated(shown: Sequence[str] | None) -> list[str]:
-            search = {"beam": request.beam, "length_penalty": request.length_penalty}
+            search = {"beam": request.beam, "length_penalty": request.length_penalty, "guidance": request.guidance}
             given = {"features": request.features, "draw": request.draw}
             return translator.translate(sources, shown, tokenized=card.tokenized, **search, **given)
 

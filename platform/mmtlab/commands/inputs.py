@@ -9,7 +9,7 @@ from mmtlab.engines.resources import Demand
 from mmtlab.engines.worker import Failure
 from mmtlab.runs.homes import owning
 from mmtlab.runs.run import Run
-from mmtlab.stages.extract import extract, extractions
+from mmtlab.stages.extract import extract, extract_for_retrieval, extractions
 from mmtlab.stages.imagine import by_generator, imagine, still_to_draw
 from mmtlab.stages.prepare import prepare
 from mmtlab.stored import Stored
@@ -41,8 +41,10 @@ def make_inputs(runs: Sequence[Run], engine: Engine, tracker: Tracker, until: st
     if until == "prepare":
         return Work()
     demand = Demand(gpus=0) if all(run.job.train.gpus == 0 for run in runs) else Demand()
+    extracted = extract_for_retrieval(runs, engine, demand)
     drawn = imagine(runs, engine, demand)
-    extracted = 0 if until == "imagine" else extract(runs, engine, demand)
+    if until != "imagine":
+        extracted += extract(runs, engine, demand)
     return Work(images_drawn=drawn.count, prompts_cut=drawn.cut, items_extracted=extracted)
 
 

@@ -39,7 +39,7 @@ def _models_needed(runs: Sequence[Run]) -> dict[str, str]:
     models: dict[str, str] = {}
     for run in runs:
         if run.job.pretrained and not run.folder.trained:
-            models |= dict.fromkeys([run.job.pretrained.encoder, run.job.pretrained.decoder], "config.json")
+            models |= dict.fromkeys(run.job.pretrained.parts.values(), "config.json")
     for group in by_generator(runs):
         if still_to_draw(group):
             recipe = recipe_of(group[0].job.imagine)

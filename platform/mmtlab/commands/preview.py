@@ -1,15 +1,21 @@
 """`check --preview`: draw a few images here and now, before the cluster spends days on the rest."""
 
+import math
 import time
 from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
+
 from mmtlab.corpus.images import load_image
+from mmtlab.engines.engine import ANY_DEVICE
 from mmtlab.engines.inline import InlineEngine
 from mmtlab.engines.worker import Worker
 from mmtlab.errors import InputError, RunError
+from mmtlab.job.settings import Gate
 from mmtlab.model.batch import default_device
 from mmtlab.runs.run import Run
+from mmtlab.stages.extract import extract_for_retrieval
 from mmtlab.stages.imagine import (
     DrawingActor,
     Order,
@@ -20,10 +26,13 @@ from mmtlab.stages.imagine import (
     translate_prompts,
 )
 from mmtlab.stored import Stored
+from mmtlab.vision.encoder import Encoder
 from mmtlab.vision.encoders import load_encoder
-from mmtlab.vision.gate import GateVectors
+from mmtlab.vision.gate import GateVectors, telling_apart, true_over_false
+from mmtlab.vision.kinds import gate_kind
 
 COUNT = 8
+GATE_PAIRS = 32  # of a sentence and its real image, to try the gate on
 
 
 class PreviewRow(Stored):
@@ -35,6 +44,7 @@ class Preview(Stored):
     page: str
     summary: str
     projected_seconds: float
+    gate_true_over_false: float | None = None
     rows: list[PreviewRow]
 
 
@@ -50,6 +60,7 @@ def draw_preview(runs: Sequence[Run], devices: int) -> Preview:
     workspace = run.workspace
     translate_prompts(run)
     if not run.generator_id:
+        extract_for_retrieval([run], InlineEngine(workspace), ANY_DEVICE)
         imagine([run], InlineEngine(workspace))
     drawn = drawn_images(run)
     assert drawn
@@ -68,7 +79,13 @@ def draw_preview(runs: Sequence[Run], devices: int) -> Preview:
         seconds = each * left / devices
         summary = f"{each:.2g} s an image. The other {left:,} take {seconds / 3600:.1f} hours on {devices} device(s)."
     files = {kind: [workspace.root / path for path in some] for kind, some in paths.items()}
-    numbers = _gate_numbers(run, prompts, files) if run.job.uses_gate else [{} for _ in prompts]
+    numbers: list[dict[str, float]] = [{} for _ in prompts]
+    wins = None
+    if run.job.uses_gate:
+        encoder = load_encoder(run.job.gate.encoder, default_device(), run.job.vision.random_weights)
+        numbers = _gate_numbers(encoder, run.job.gate, prompts, files)
+        if (wins := _true_over_false(encoder, run)) is not None:
+            summary += f" {telling_apart(wins)}"
     rows = [PreviewRow(prompt=prompt, numbers=values) for prompt, values in zip(prompts, numbers, strict=True)]
     shown = [
         row.plain() | {"pictures": {kind: thumbnail(load_image(some[index]), side=320) for kind, some in files.items()}}
@@ -77,7 +94,9 @@ def draw_preview(runs: Sequence[Run], devices: int) -> Preview:
     page = workspace.root / "reports" / f"preview-{run.settings_id}.html"
     with workspace.writing(page) as partial:
         write_page(partial, "preview.html", summary=summary, rows=shown)
-    return Preview(page=workspace.url(page), summary=summary, projected_seconds=seconds, rows=rows)
+    return Preview(
+        page=workspace.url(page), summary=summary, projected_seconds=seconds, gate_true_over_false=wins, rows=rows
+    )
 
 
 def _seconds_an_image(run: Run, orders: list[Order]) -> float:
@@ -90,11 +109,23 @@ def _seconds_an_image(run: Run, orders: list[Order]) -> float:
     return (time.perf_counter() - start) / len(timed)
 
 
-def _gate_numbers(run: Run, prompts: list[str], files: dict[str, list[Path]]) -> list[dict[str, float]]:
-    gate = run.job.gate
-    clip = load_encoder(gate.encoder, default_device(), run.job.vision.random_weights)
-    real, drawn = (clip.images(files[kind])[gate.image_kind] for kind in ("real", "drawn"))
-    vectors = GateVectors(real, drawn, clip.texts(prompts))
+def _true_over_false(encoder: Encoder, run: Run) -> float | None:
+    """On training rows from all over the corpus, since neighbours may share an image or a theme."""
+    assert run.real
+    prompts, keys = prompts_of(run, "train"), run.real.keys["train"]
+    rows = range(0, len(prompts), math.ceil(len(prompts) / GATE_PAIRS))
+    kind = gate_kind(run.job.gate)
+    images = encoder.images([run.real.paths[keys[row]] for row in rows], [kind])[kind]
+    wins = true_over_false(images, encoder.texts([prompts[row] for row in rows]), np.array(keys)[rows])
+    return float(wins.mean()) if len(wins) else None
+
+
+def _gate_numbers(
+    encoder: Encoder, gate: Gate, prompts: list[str], files: dict[str, list[Path]]
+) -> list[dict[str, float]]:
+    kind = gate_kind(gate)
+    real, drawn = (encoder.images(files[which], [kind])[kind] for which in ("real", "drawn"))
+    vectors = GateVectors(real, drawn, encoder.texts(prompts))
     cosine_real, cosine_drawn = vectors.cosines()
     columns = {"cosine_real": cosine_real, "cosine_drawn": cosine_drawn, "alpha": vectors.alpha(gate)}
     return [{name: float(values[row]) for name, values in columns.items()} for row in range(len(prompts))]

@@ -78,7 +78,7 @@ def _run_trials(plan: SweepPlan, study: Study, corners: Sequence[Run], engine: R
     settings = plan.job.sweep
     slot = engine.slot(Demand.of(plan.job.train, settings.per_gpu))
     recipes = [run.job.train for run in corners]
-    warmup_share = max(train.warmup_updates(train.max_updates) / train.max_updates for train in recipes)
+    warmup_share = max(train.warmup_updates(train.max_updates) / max(1, train.max_updates) for train in recipes)
     # Ray Train keeps the cores of workers whose trial Tune has stopped, so such trials run to the end.
     rungs = rungs_after(warmup_share) if settings.prune and slot.workers == 1 else []
     done = len(study.trials) - len(study.unfinished)

@@ -1,19 +1,15 @@
 """A job's data settings, read into rows."""
 
 from dataclasses import dataclass, field
-from itertools import zip_longest
 from pathlib import Path
 from typing import NamedTuple
 
 from mmtlab.corpus.finding import find_image
-from mmtlab.corpus.forms import in_form, tokenize
-from mmtlab.corpus.layouts import Files, splits_of
 from mmtlab.corpus.masking import Masker
 from mmtlab.corpus.scripts import lacks_spaces
-from mmtlab.corpus.table import read_table
-from mmtlab.corpus.text import in_step, read_lines, tidy
-from mmtlab.errors import InputError, did_you_mean
-from mmtlab.job.data import Data, Split
+from mmtlab.corpus.splits import Origin, Text, in_jobs_form, origins_of, read_text
+from mmtlab.errors import InputError
+from mmtlab.job.data import Data
 from mmtlab.job.languages import language_of
 
 DEFAULT_CACHE = "~/.cache/mmtlab/images"
@@ -27,6 +23,9 @@ class Row(NamedTuple):
     hidden: tuple[str, ...] = ()
     wrong: str | None = None  # a contrastive translation
     more_targets: tuple[str, ...] = ()
+    weight: float = 1
+    reverse: bool = False  # its source is in the job's target language
+    whole_source: str | None = None  # unmasked, only in a training row whose target is yet to be translated from it
 
     @property
     def references(self) -> tuple[str, ...]:
@@ -40,6 +39,20 @@ class Corpus:
     lines: dict[str, int] = field(default_factory=dict)  # rows in each split's files
     left_out: dict[str, dict[str, int]] = field(default_factory=dict)  # split -> reason -> rows
     masked: dict[str, int] = field(default_factory=dict)  # how many of each split's rows the mask changed
+    text_only: list[Row] = field(default_factory=list)  # training rows that name no image, where others have one
+    own_masks: dict[str, Masker] = field(default_factory=dict)  # of the test sets that have one
+
+    @property
+    def training(self) -> list[Row]:
+        """All training rows, those with an image first."""
+        return [*self.splits["train"], *self.text_only]
+
+    def training_like(self, split: str) -> list[Row]:
+        """The training rows of the job's own direction, masked as this split is."""
+        rows = [row for row in self.training if not row.reverse]
+        if split not in self.own_masks:
+            return rows
+        return _masked_again(rows, self.own_masks[split])
 
     def keep(self, split: str, rows: list[Row], reason: str) -> None:
         if lost := len(self.splits[split]) - len(rows):
@@ -48,7 +61,7 @@ class Corpus:
 
     def overlap(self) -> dict[str, dict[str, int]]:
         """For each other split, the rows whose sentence pair's source, or whose image, is also in training."""
-        sources, images = ({getattr(row, part) for row in self.splits["train"]} for part in ("source", "image"))
+        sources, images = ({getattr(row, part) for row in self.training} for part in ("source", "image"))
         return {
             split: {
                 "sentences": sum(row.source in sources for row in rows),
@@ -59,48 +72,34 @@ class Corpus:
         }
 
 
-class _Origin(NamedTuple):
-    files: Files | Split  # parallel files, or a split that names a table
-    image_folders: list[Path]
+class _Part(NamedTuple):
+    """The rows of one origin."""
 
-
-class _Text(NamedTuple):
-    """One split as its files have it. Each list has an entry for each row."""
-
-    sources: list[str]
-    targets: list[list[str]]  # a list for each reference in turn, with "" where a row has fewer
-    image_names: list[str]
-    wrong: list[str] | None = None
-    tokenized: bool | None = None  # None where the files may be either
+    rows: list[Row]
+    text: Text  # as it was before any mask
 
 
 def read_corpus(data: Data, need_images: bool, cache: Path | None = None) -> Corpus:
     """`cache` is the folder that images embedded in a table are written to."""
-    corpus, masker = Corpus(), Masker.of(data.mask, data.source)
-    drop = data.missing_images == "drop"
-    finds_images = need_images or drop
-    cache = (cache or Path(DEFAULT_CACHE).expanduser()).absolute()
+    corpus = Corpus()
+    finds_images = need_images or data.missing_images == "drop"
+    cache = (cache or Path(DEFAULT_CACHE).expanduser()).absolute() if finds_images else None
     missing = []
-    for split, (files, folders) in _origins(data).items():
-        if isinstance(files, Files):
-            text = _read_parallel(files, finds_images)
-        else:
-            text = _read_table(files, data, split == "train", cache if finds_images else None)
-        text = _in_form(text, data, corpus.splits.get("train", []))
-        rows = _rows(split, text, masker, data.target, folders if finds_images else None)
-        corpus.splits[split] = rows
-        corpus.lines[split] = len(rows)
+    for split, origins in origins_of(data).items():
+        corpus.splits[split] = []
+        corpus.lines[split] = 0
+        parts = [_add_rows(corpus, split, origin, data, cache, len(origins) > 1) for origin in origins]
         if split == "train":
-            corpus.keep(split, [row for row in rows if row.source and row.target], "empty")
-            corpus.keep(split, [row for row in corpus.splits[split] if _fits(row, data.max_words)], "too long")
-        if drop:
+            _drop_unfit(corpus, data)
+        if split == "train" and finds_images:
+            _set_text_rows_apart(corpus, parts, data)
+        if data.missing_images == "drop":
             corpus.keep(split, [row for row in corpus.splits[split] if row.image], "no image")
         elif absent := [row for row in corpus.splits[split] if row.image is None]:
-            first = f"row {absent[0].line}, '{text.image_names[absent[0].line - 1]}'"
-            places = ", ".join(f"{folder}{'' if folder.is_dir() else ' (no such folder)'}" for folder in folders)
-            missing.append(f"{split}: {len(absent)} of {len(rows)} (first: {first}; looked in {places or 'no folder'})")
-        if masker.hides:
-            corpus.masked[split] = sum(row.source != text.sources[row.line - 1] for row in corpus.splits[split])
+            missing.append(f"{split}: {len(absent)} of {corpus.lines[split]} {_where(absent[0], parts, origins)}")
+        if Masker.of(data.mask).hides or split in corpus.own_masks:
+            whole = [source for part in parts for source in part.text.sources]
+            corpus.masked[split] = sum(row.source != whole[row.line - 1] for row in corpus.splits[split])
     if missing:
         fix = "Point data.images at their folders, or set data.missing_images=drop to keep only rows with an image."
         raise InputError("Images are missing.\n  " + "\n  ".join(missing) + f"\n{fix}")
@@ -108,110 +107,91 @@ def read_corpus(data: Data, need_images: bool, cache: Path | None = None) -> Cor
         if not corpus.splits[split]:
             reasons = ", ".join(f"{count} ({reason})" for reason, count in corpus.left_out[split].items())
             raise InputError(f"No row of '{split}' is left. Left out: {reasons}.")
-    if masker.hides and not any(corpus.masked.values()):
+    if corpus.masked and not any(corpus.masked.values()):
         raise InputError("data.mask changes no row. Name words that the sources have, or lower keep_first.")
     corpus.splits = {split: rows for split, rows in corpus.splits.items() if rows}
     return corpus
 
 
-def _rows(split: str, text: _Text, masker: Masker, language: str, folders: list[Path] | None) -> list[Row]:
-    """Without `folders`, each row's image is its name. With them it is its file, or None."""
+def _add_rows(
+    corpus: Corpus, split: str, origin: Origin, data: Data, cache: Path | None, is_one_of_several: bool
+) -> _Part:
+    """Read an origin onto the end of its split. Without `cache`, each row's image is its name, and else its file."""
+    text = read_text(origin, data, split == "train", cache, may_lack_images=is_one_of_several)
     if not text.sources:
         raise InputError(f"The split '{split}' has no rows.")
-    if language_of(language).spaced and lacks_spaces(text.targets[0]):
+    earlier = [row for row in corpus.training if not row.reverse]
+    text = in_jobs_form(text, data, [row.source for row in earlier], [row.target for row in earlier])
+    if language_of(data.target).spaced and lacks_spaces(text.targets[0]):
         raise InputError(
-            f"The targets of '{split}' are in a script without spaces, which '{language}' is not. "
+            f"The targets of '{split}' are in a script without spaces, which '{data.target}' is not. "
             "Set data.target to their language's code, such as zh, ja or th."
         )
-    images = {name: name if folders is None else find_image(name, folders) for name in set(text.image_names)}
-    return [
+    if origin.split.reverse:
+        text = text._replace(sources=text.targets[0], targets=[text.sources])
+    images = {name: find_image(name, origin.image_folders) if cache else name for name in set(text.image_names)}
+    masker = Masker.of(data.mask, data.target if origin.split.reverse else data.source)
+    rows = [
         Row(
-            line=index + 1,
+            line=corpus.lines[split] + index + 1,
             source=source,
             target=text.targets[0][index],
             image=images[text.image_names[index]],
             hidden=hidden,
             wrong=text.wrong[index] if text.wrong else None,
             more_targets=tuple(column[index] for column in text.targets[1:] if column[index]),
+            weight=origin.split.weight,
+            reverse=origin.split.reverse,
+            whole_source=text.sources[index] if split == "train" and not text.targets[0][index] else None,
         )
         for index, (source, hidden) in enumerate(masker(text.sources))
     ]
+    if origin.split.mask:
+        corpus.own_masks[split] = Masker.of(origin.split.mask, data.source)
+        rows = _masked_again(rows, corpus.own_masks[split])
+    corpus.splits[split] += rows
+    corpus.lines[split] += len(rows)
+    return _Part(rows, text)
 
 
-def _fits(row: Row, max_words: int) -> bool:
-    return all(text.count(" ") < max_words and len(text) <= 20 * max_words for text in (row.source, row.target))
+def _masked_again(rows: list[Row], masker: Masker) -> list[Row]:
+    masked = zip(rows, masker([row.source for row in rows]), strict=True)
+    return [row._replace(source=source, hidden=(*row.hidden, *hidden)) for row, (source, hidden) in masked]
 
 
-def _origins(data: Data) -> dict[str, _Origin]:
-    for folder in data.images:
-        if data.missing_images == "drop" and not folder.is_dir():
-            raise InputError(f"data.images: {folder}{' is not a' if folder.exists() else ': no such'} folder.")
-    origins = {}
-    if data.root and data.corpus not in ("table", "parallel"):
-        known = splits_of(data.corpus, data.root, data.source, data.target, data.tokenized)
-        origins = {split: _Origin(files, [*data.images, *files.image_folders]) for split, files in known.items()}
-    own = {"train": data.train, "valid": data.valid, **data.test}
-    wanted = [*origins, *own] if data.only_tests is None else ["train", "valid", *data.only_tests]
-    for name in wanted:
-        if split := own.get(name):
-            origins[name] = _origin(split, data)
-        elif name not in origins:
-            raise InputError(f"data.only_tests: no test set '{name}'. {did_you_mean(name, {*origins, *own})}")
-    return {name: origins[name] for name in wanted}
+def _drop_unfit(corpus: Corpus, data: Data) -> None:
+    def has_target(row: Row) -> bool:
+        return bool(row.target) or (data.missing_targets == "translate" and not row.reverse)
+
+    def fits(text: str) -> bool:
+        return text.count(" ") < data.max_words and len(text) <= 20 * data.max_words
+
+    corpus.keep("train", [row for row in corpus.splits["train"] if row.source and has_target(row)], "empty")
+    corpus.keep("train", [row for row in corpus.splits["train"] if fits(row.source) and fits(row.target)], "too long")
 
 
-def _origin(split: Split, data: Data) -> _Origin:
-    folders = [*split.images, *data.images]
-    if split.table:
-        return _Origin(split, [*folders, split.table.parent])
-    if split.source and split.target:
-        target, *more_targets = split.target
-        files = Files(split.source, target, split.image_list, tokenized=None, more_targets=tuple(more_targets))
-        return _Origin(files, [*folders, *([split.image_list.parent] if split.image_list else [])])
-    assert split.corpus and split.root
-    known = splits_of(split.corpus, split.root, data.source, data.target, data.tokenized)
-    if split.split not in known:
-        raise InputError(f"{split.corpus} has no split '{split.split}'. {did_you_mean(split.split, known)}")
-    return _Origin(known[split.split], [*folders, *known[split.split].image_folders])
+def _set_text_rows_apart(corpus: Corpus, parts: list[_Part], data: Data) -> None:
+    """Those that name no image. `missing_images: drop` spares only a corpus that names none at all."""
+    lines = set()
+    for rows, text in parts:
+        if data.missing_images == "refuse" or not any(text.image_names):
+            lines |= {row.line for row, name in zip(rows, text.image_names, strict=True) if not name}
+    rows = corpus.splits["train"]
+    corpus.text_only = [row for row in rows if row.line in lines]
+    corpus.splits["train"] = [row for row in rows if row.line not in lines]
+    if corpus.text_only and not corpus.splits["train"]:
+        raise InputError(
+            "No training row names an image. A table needs a column 'image', and other files an image_list."
+        )
 
 
-def _read_table(split: Split, data: Data, trains: bool, cache: Path | None) -> _Text:
-    """Images are needed if there is a `cache`."""
-    assert split.table
-    columns = split.columns or data.columns
-    if trains:
-        columns = columns.model_copy(update={"target": columns.target[:1]})
-    entries = read_table(split.table, columns, data.tsv_quotes, split.sheet, cache)
-    names = [entry.image for entry in entries]
-    if cache and entries and not any(names):
-        raise InputError(f"{split.table} names no images. It needs a column 'image', or another in data.columns.image.")
-    targets = zip_longest(*(entry.targets for entry in entries), fillvalue="")
-    return _Text([entry.source for entry in entries], list(map(list, targets)), names)
-
-
-def _read_parallel(files: Files, need_names: bool) -> _Text:
-    if need_names and not files.image_list:
-        raise InputError(f"The split with {files.source} needs an image_list.")
-    image_list = files.image_list if files.image_list and (need_names or files.image_list.exists()) else None
-    targets = files.target, *files.more_targets
-    lines = in_step({path: read_lines(path) for path in (files.source, *targets, image_list, files.wrong) if path})
-    sources = lines[files.source]
-    names = [name.strip() for name in lines[image_list]] if image_list else [""] * len(sources)
-    return _Text(sources, [lines[path] for path in targets], names, lines.get(files.wrong), files.tokenized)
-
-
-def _in_form(text: _Text, data: Data, train: list[Row]) -> _Text:
-    def formed(lines: list[str], language: str, in_training: list[str]) -> list[str]:
-        lines = [tidy(line) for line in lines]
-        if not data.tokenized or text.tokenized:
-            return lines
-        if text.tokenized is None:
-            return in_form(lines, language, tokenized=True, beside=in_training)
-        return tokenize(lines, language)
-
-    train_targets = [row.target for row in train]
-    return text._replace(
-        sources=formed(text.sources, data.source, [row.source for row in train]),
-        targets=[formed(lines, data.target, train_targets) for lines in text.targets],
-        wrong=text.wrong and formed(text.wrong, data.target, train_targets),
-    )
+def _where(row: Row, parts: list[_Part], origins: list[Origin]) -> str:
+    """The place of a row whose image was not found."""
+    index = row.line - 1
+    for part, origin in zip(parts, origins, strict=True):
+        if index < len(part.rows):
+            folders = [f"{folder}{'' if folder.is_dir() else ' (no such folder)'}" for folder in origin.image_folders]
+            looked = ", ".join(folders) or "no folder"
+            return f"(first: row {index + 1}, '{part.text.image_names[index]}'; looked in {looked})"
+        index -= len(part.rows)
+    raise AssertionError("every row is in a part")

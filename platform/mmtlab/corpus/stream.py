@@ -27,6 +27,7 @@ class Line(NamedTuple):
     sentence: str
     real: "ImageSource | None" = None
     drawn: "ImageSource | None" = None
+    target: str | None = None  # a given translation, to be scored
 
 
 def trimmed(sentence: str) -> str:
@@ -34,27 +35,32 @@ def trimmed(sentence: str) -> str:
 
 
 class Input:
-    """Sentences from a file or, for None, from stdin, and the lists that name their images."""
+    """Sentences from a file or, for None, from stdin, the lists that name their images, and any given translations."""
 
-    def __init__(self, sentences: Path | None, real: Path | None = None, drawn: Path | None = None) -> None:
+    def __init__(
+        self, sentences: Path | None, real: Path | None = None, drawn: Path | None = None, targets: Path | None = None
+    ) -> None:
         self.sentences = sentences
         self.lists = real, drawn
-        paths = [path for path in (sentences, real, drawn) if path]
+        self.targets = targets
+        paths = [path for path in (sentences, real, drawn, targets) if path]
         for path in paths:
             require_file(path)
         self.from_files = sentences is not None and all(path.is_file() for path in paths)
         self.total = _lines_in_step(paths) if self.from_files else None  # a pipe can be read only once
 
     def without_images(self) -> "Input":
-        return Input(self.sentences) if any(self.lists) else self
+        return Input(self.sentences, targets=self.targets) if any(self.lists) else self
 
     def __iter__(self) -> Iterator[Line]:
-        listed = [_read(path) if path else () for path in self.lists]
-        for number, (sentence, *names) in enumerate(zip_longest(_read(self.sentences), *listed), 1):
+        listed = [_read(path) if path else () for path in (self.targets, *self.lists)]
+        for number, (sentence, target, *names) in enumerate(zip_longest(_read(self.sentences), *listed), 1):
             text = None if sentence is None else trimmed(sentence)
             real, drawn = (_image(path, name, number, text) for path, name in zip(self.lists, names, strict=True))
+            if self.targets and (text and target is None or text is None and (target or "").strip()):
+                raise InputError(f"{self.targets} and the input differ in length: only one has a line {number}.")
             if text is not None:
-                yield Line(number, text, real, drawn)
+                yield Line(number, text, real, drawn, trimmed(target or "") if self.targets else None)
 
     def batches(self, size: int) -> Iterator[list[Line]]:
         """Full batches from files, and from a pipe whatever has arrived. A fault follows the lines before it."""

@@ -5,15 +5,33 @@ from __future__ import annotations
 import json
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, trainers
 
+from mmtlab.corpus.masking import MASK
 from mmtlab.errors import InputError
 
 MAX_TOKENS = 512
 # The mask, a Moses escape, a word, or one other character; each takes the space before it.
 UNIT = r" ?(?:\[mask\]|&[a-z]+;|[\p{L}\p{M}\p{N}]+(?:-[\p{L}\p{M}\p{N}]+)*|[^ ])"
+
+
+class WordMarks(NamedTuple):
+    """Where the words lie in encoded sources."""
+
+    starts: list[bool]  # for each token id: whether it begins a word
+    continues: list[bool]  # or goes on with one
+    mask_token: int
+    prefix: int = 0  # tokens before the sentence
+
+    @staticmethod
+    def of(spellings: Sequence[str], space: str, mask_token: int, prefix: int = 0) -> WordMarks:
+        """`spellings` has each token's text, "" for a special one. `space` is how a word's first token begins."""
+        in_word = [text == space or any(map(str.isalnum, text)) for text in spellings]
+        starts = [inside and text.startswith(space) for inside, text in zip(in_word, spellings, strict=True)]
+        continues = [inside and not first for inside, first in zip(in_word, starts, strict=True)]
+        return WordMarks(starts, continues, mask_token, prefix)
 
 
 class Vocabulary(Protocol):
@@ -25,6 +43,8 @@ class Vocabulary(Protocol):
     def encode_source(self, sentences: Sequence[str]) -> list[list[int]]: ...
     def encode_target(self, sentences: Sequence[str]) -> list[list[int]]: ...
     def decode(self, sequences: Sequence[Sequence[int]]) -> list[str]: ...
+    def word_marks(self) -> WordMarks: ...
+    def reversed(self) -> Vocabulary: ...  # for pairs in the other direction
     def save(self, folder: Path) -> None: ...
 
 
@@ -69,6 +89,15 @@ class Subwords:
     def decode(self, sequences: Sequence[Sequence[int]]) -> list[str]:
         texts = self.target.decode_batch([[token - 1 for token in ids if token != self.end] for ids in sequences])
         return [" ".join(text.split()) for text in texts]
+
+    def word_marks(self) -> WordMarks:
+        """A vocabulary that never met the mask hides words with ASCII's substitute character."""
+        spellings = ["", *(self.source.id_to_token(token) or "" for token in range(self.sizes[0] - 1))]
+        return WordMarks.of(spellings, " ", spellings.index(f" {MASK}" if f" {MASK}" in spellings else "<0x1A>"))
+
+    def reversed(self) -> Subwords:
+        """Each side's subwords were learnt from all that it reads, in whichever language."""
+        return self
 
     def _encode(self, tokenizer: Tokenizer, sentences: Sequence[str]) -> list[list[int]]:
         return [[*(token + 1 for token in line.ids), self.end] for line in tokenizer.encode_batch_fast(list(sentences))]

@@ -29,6 +29,7 @@ def read_table(
     tsv_quotes: str | None = None,
     sheet: str | None = None,
     cache: Path | None = None,
+    image_optional: bool = False,
 ) -> list[Entry]:
     """One entry a row. Embedded images are written to `cache`; without one, they are only given a name."""
     entries: list[Entry] = []
@@ -36,7 +37,7 @@ def read_table(
         if not entries and _has_only_the_usual(record, columns):
             columns = USUAL
         entries.append(_entry(record, columns, cache))
-    if columns.image and entries and not any(entry.image for entry in entries):
+    if columns.image and not image_optional and entries and not any(entry.image for entry in entries):
         _cell(record, columns.image)  # a row may lack its image, but a whole table not the column
     return entries
 

@@ -12,6 +12,7 @@ from mmtlab.evaluation.distribution import Distribution
 from mmtlab.model.batch import Examples
 from mmtlab.model.layers import Attention
 from mmtlab.model.network import Network
+from mmtlab.vision.gate import true_over_false
 
 MAX_SIDE = 8  # of a stored attention map
 
@@ -39,7 +40,7 @@ def diagnose(network: Network, examples: Examples, spatial: bool) -> tuple[dict[
         batch = examples.batch(np.array(rows))
         assert batch.images
         seen.clear()
-        _, memory = network(batch.source, batch.source_mask, batch.target, batch.images)
+        _, memory = network(batch)
         if memory.gate is not None:
             values["fusion_gate"].append(memory.gate.mean(-1).flatten())
         for when, pair in (("before", batch.images.pair), ("after", memory.pair)):
@@ -59,6 +60,9 @@ def diagnose(network: Network, examples: Examples, spatial: bool) -> tuple[dict[
     found = {"fusion_gate": distribution(whole["fusion_gate"].numpy())} if "fusion_gate" in whole else {}
     if examples.pictures.drawn:
         found["alpha"] = distribution(examples.pictures.alpha)
+    if vectors := examples.pictures.vectors:
+        wins = true_over_false(vectors.real, vectors.text, examples.pictures.identity)
+        found |= {"gate_true_over_false": distribution(wins)} if len(wins) else {}
     for when in ("before", "after") if "real_after" in whole else ():
         real, drawn = whole[f"real_{when}"], whole[f"drawn_{when}"]
         for name, other in (("paired", drawn), ("unrelated", drawn.roll(len(drawn) // 2, 0))):

@@ -3,12 +3,11 @@
 from collections.abc import Iterator
 
 import numpy as np
-import torch
 
 from mmtlab.job.settings import Evaluate
-from mmtlab.model.batch import Examples, by_length
+from mmtlab.model.batch import Examples
 from mmtlab.model.network import Network
-from mmtlab.model.objective import sentence_nll
+from mmtlab.model.objective import log_probabilities
 from mmtlab.vision.pictures import Pictures
 
 
@@ -27,15 +26,7 @@ def conditions(pictures: Pictures | None, settings: Evaluate) -> Iterator[tuple[
             yield probe, pictures.only(probe.removesuffix("_only"))
 
 
-@torch.inference_mode()
-def contrastive_accuracy(network: Network, right: Examples, wrong: Examples) -> float:
+def contrastive_accuracy(network: Network, right: Examples, wrong: Examples, guidance: float = 1) -> float:
     """CoMMuTE's score: the share of rows whose right translation has strictly lower perplexity."""
-
-    def per_token(examples: Examples) -> np.ndarray:
-        lengths = examples.target.lengths
-        nll = np.empty(len(lengths))
-        for rows in by_length(lengths, 1024):
-            nll[rows] = sentence_nll(network, examples.batch(rows)).cpu().numpy()
-        return nll / lengths
-
-    return 100 * float(np.mean(per_token(right) < per_token(wrong)))
+    of_right, of_wrong = (log_probabilities(network, each, guidance) / each.target.lengths for each in (right, wrong))
+    return 100 * float(np.mean(of_right > of_wrong))

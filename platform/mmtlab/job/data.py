@@ -75,19 +75,30 @@ class Split(Section):
     image_list: JobPath | None = None
     """Image names, one a line."""
     corpus: Layout | None = None
-    """Take the split from this corpus."""
+    """Take the split from this corpus. With `split` alone, from the job's own."""
     root: JobPath | None = None
     """That corpus's folder."""
     split: str = "test"
     """Which of that corpus's splits."""
     images: JobPaths = []
     """Image folders for this split alone."""
+    weight: Annotated[float, Field(gt=0, le=100)] = 1
+    """For training: how often an epoch takes each row. A fraction takes another sample each epoch."""
+    reverse: bool = False
+    """For training: swap the source and the target."""
+    mask: Mask | None = None
+    """For a test set: hide these words too, which training saw."""
+
+    @property
+    def is_of_the_jobs_corpus(self) -> bool:
+        return not (self.table or self.source or self.corpus)
 
     @model_validator(mode="after")
     def _one_kind(self) -> "Split":
-        kinds = [bool(self.table), bool(self.source and self.target), bool(self.corpus and self.root)]
-        if sum(kinds) != 1:
-            raise ValueError("give one of: a table; source and target files; corpus and root")
+        kinds = [bool(self.table), bool(self.source), bool(self.corpus and self.root)]
+        names_a_split = self.is_of_the_jobs_corpus and "split" in self.model_fields_set and not self.target
+        if sum(kinds) != 1 and not names_a_split:
+            raise ValueError("give one of: a table; source and target files; corpus and root; a split of this corpus")
         return self
 
 
@@ -113,8 +124,8 @@ class Data(Section):
     """The folder of a known corpus."""
     images: JobPaths = []
     """One or more folders in which to look for each image."""
-    train: SplitOrPath | None = None
-    """Your training split."""
+    train: Annotated[list[SplitOrPath], BeforeValidator(listed)] = []
+    """Your training split, or a list of several. Rows that name no image train the text path."""
     valid: SplitOrPath | None = None
     """Your validation split."""
     test: Annotated[dict[Name, SplitOrPath], BeforeValidator(_named_tests), Field(default_factory=dict)]
@@ -128,6 +139,8 @@ class Data(Section):
     """Whether quotes around a table's cell are text. Asked for only where a file leaves it open."""
     missing_images: Literal["refuse", "drop"] = "refuse"
     """`drop` keeps only rows whose image exists, for text-only methods too."""
+    missing_targets: Literal["drop", "translate"] = "drop"
+    """`translate` gives a training row without a target the translation of `pretrained.model`."""
     max_words: Count = 250
     """Longer training pairs are left out."""
     mask: Mask = Mask()
@@ -145,10 +158,21 @@ class Data(Section):
             raise ValueError(f"corpus '{self.corpus}' needs data.root, the folder that holds it")
         if self.corpus == "commute":
             raise ValueError("CoMMuTE has no training rows; name it under data.test")
-        if self.train and len(self.train.target) > 1:
+        if any(len(split.target) > 1 for split in self.train):
             raise ValueError("data.train takes one target file; only validation and test sets have several references")
         if {"train", "valid"} & set(self.test):
             raise ValueError("a test set cannot be named 'train' or 'valid'")
-        if (self.mask.colors or self.mask.people) and language_of(self.source).code != "en":
+        held_out = [*self.test.values(), *([self.valid] if self.valid else [])]
+        masks = [self.mask, *(split.mask for split in held_out if split.mask)]
+        if any(mask.colors or mask.people for mask in masks) and language_of(self.source).code != "en":
             raise ValueError("mask.colors and mask.people know English only; list your words in mask.words")
+        if any(split.weight != 1 or split.reverse for split in held_out):
+            raise ValueError("only a training split can have a weight or be reversed")
+        if any(split.mask for split in (*self.train, self.valid) if split):
+            raise ValueError("only a test set can have a mask of its own; data.mask serves all splits")
+        if own and any(split.is_of_the_jobs_corpus for split in (*self.train, *held_out)):
+            raise ValueError("a split that gives only `split` needs a known corpus under data.corpus")
+        need_targets = [*held_out, *(self.train if self.missing_targets == "drop" else [])]
+        if any(split.source and not split.target for split in need_targets):
+            raise ValueError("a split with a source file needs a target file too")
         return self

@@ -1,6 +1,8 @@
 """The one place that turns a language code, in any usual spelling, into a language."""
 
 import re
+from collections.abc import Iterable
+from contextlib import suppress
 from functools import cache
 from typing import NamedTuple
 
@@ -60,6 +62,17 @@ def canonical(spelling: str) -> str:
     if KEPT_AS_WRITTEN.fullmatch(spelling) and not spelling.upper().endswith(ANY_REGION):
         return str(spelling)
     return language.tag
+
+
+def nearest(spelling: str, codes: Iterable[str]) -> str | None:
+    """The one of a model's codes that names this language, in its script if there is a choice."""
+    wanted = language_of(spelling)
+    same = []
+    for code in sorted(codes):
+        with suppress(InputError):  # some models have codes of their own making
+            if (language := language_of(code)).code == wanted.code:
+                same.append((language.script != wanted.script, language.tag != wanted.tag, code))
+    return min(same)[-1] if same else None
 
 
 def _not_a_code(spelling: str) -> str:

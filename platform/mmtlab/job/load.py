@@ -19,6 +19,7 @@ from mmtlab.job.settings import Job
 from mmtlab.job.syntax import dump_yaml, flattened, merged, nested, parse_override, read_yaml
 
 PRESETS = Path(__file__).parent / "presets"
+PRETRAINED_RECIPE = Path(__file__).with_name("pretrained_recipe.yaml")
 MAX_RUNS = 250
 Layer = dict[str, Any]  # settings as YAML gives them
 Settings = TypeVar("Settings", bound=BaseModel)
@@ -63,14 +64,16 @@ def load_jobs(source: str | Path | Mapping[str, Any] | JobSource, overrides: Seq
     for name, variant in variants.items():
         _require_method(name, variant, where)
 
-    planned = []
+    planned, stated = [], {}
     for method in methods[: MAX_RUNS + 1]:
-        layers = _layers(method, [settings, variants.get(method, {}), typed], variants, where)
+        own_layers = [settings, variants.get(method, {}), typed]
+        stated[method] = frozenset(key for layer in own_layers for key in flattened(layer))
+        layers = _layers(method, own_layers, variants, where)
         seeds = listed(layers.get("seed", 1))[: MAX_RUNS + 1]
         planned += [{**layers, "method": method, "seed": seed} for seed in seeds]
     if not 0 < len(planned) <= MAX_RUNS:
         raise InputError(f"{where}: method and seed must give between 1 and {MAX_RUNS} runs.")
-    jobs = [validated(Job, values, where) for values in planned]
+    jobs = [validated(Job, values, where).with_stated(stated[values["method"]]) for values in planned]
     return list({(job.method, job.seed): job for job in jobs}.values())
 
 
@@ -116,18 +119,30 @@ def _layers(method: str, layers: Sequence[Layer], variants: Mapping[str, Layer],
         with suppress(InputError):  # a bad code is named when the job is validated
             if language_of(str(target)).code == language:
                 result = merged(result, recipe)
-    for layer in layers:
-        result = _above(result, layer)
+    has_own_recipe = "pretrained" in result and "train" in result
+    backbone = reduce(_above, layers, result).get("pretrained")
+    if isinstance(backbone, dict) and not has_own_recipe:
+        result = merged(result, pretrained_recipe(bool(backbone.get("lora_rank") or backbone.get("frozen"))))
+    result = reduce(_above, layers, result)
     result.pop("variants", None)
     if "preset" in variants.get(method, {}):
         del result["preset"]
     return result
 
 
+def pretrained_recipe(keeps_base: bool) -> Layer:
+    recipe = _read(PRETRAINED_RECIPE, ())
+    for_adapters = recipe.pop("base_kept")
+    return merged(recipe, for_adapters) if keeps_base else recipe
+
+
 def _above(below: dict[str, Any], above: dict[str, Any]) -> dict[str, Any]:
-    """Merge a layer. An empty section changes nothing, and another fusion drops the settings of the one below."""
+    """Merge a layer. An empty section changes nothing, and another fusion or backbone drops the one below."""
     sections = {name for name, field in Job.model_fields.items() if isinstance(field.default, BaseModel)}
     above = {key: value for key, value in above.items() if value is not None or key not in sections}
+    if isinstance(old := below.get("pretrained"), dict) and isinstance(new := above.get("pretrained"), dict):
+        other_kind = ("encoder", "decoder") if new.get("model") else ("model",) if new.get("decoder") else ()
+        below = {**below, "pretrained": {key: value for key, value in old.items() if key not in other_kind}}
     was, becomes = (flattened(layer).get("fusion.module") for layer in (below, above))
     return merged({**below, "fusion": {}} if becomes and was and becomes != was else below, above)
 

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import BeforeValidator, ConfigDict, Field, PrivateAttr, model_validator
 
 from mmtlab.job.data import Data
 from mmtlab.job.fields import Count, JobPath, ModelName, ModuleName, Name, Section, Share, Weight, Words, listed
@@ -48,14 +48,44 @@ class Model(Section):
 
 
 class Pretrained(Section):
-    encoder: ModelName
-    """A transformers encoder, or an encoder-decoder whose encoder is taken."""
-    decoder: ModelName
+    model: ModelName | None = None
+    """A whole translator: a transformers encoder-decoder, such as T5, Marian, mBART-50, M2M100 or NLLB."""
+    encoder: ModelName | None = None
+    """Or, with `decoder`: a transformers encoder, or an encoder-decoder whose encoder is taken."""
+    decoder: ModelName | None = None
     """A transformers decoder-only model."""
+    revision: str | None = None
+    """The hub revision of `model`. Default: the newest."""
     lora_rank: Annotated[int, Field(ge=0)] = 0
-    """Train LoRA adapters of this rank; 0 trains every weight."""
+    """Train low-rank adapters (LoRA) of this rank in place of the published weights."""
+    frozen: bool = False
+    """Train none of the published weights, with or without adapters."""
     gradient_checkpointing: bool = False
     """Recompute activations to save memory."""
+    source_code: str | None = None
+    """The model's code for the source language, such as `eng_Latn`. Default: found from data.source."""
+    target_code: str | None = None
+    """Likewise for the target language."""
+    prefix: str | None = None
+    """Text or a tag before each source. Default: T5's task, or the target's tag where the model has tags."""
+
+    @property
+    def parts(self) -> dict[str, str]:
+        """The models that it names, by their keys."""
+        return self.model_dump(include={"model", "encoder", "decoder"}, exclude_none=True)
+
+    @property
+    def keeps_base(self) -> bool:
+        """Whether the published weights stay as they are."""
+        return self.frozen or self.lora_rank > 0
+
+    @model_validator(mode="after")
+    def _one_kind(self) -> "Pretrained":
+        if set(self.parts) not in ({"model"}, {"encoder", "decoder"}):
+            raise ValueError("give either model, or both encoder and decoder")
+        if not self.model and (self.revision or self.source_code or self.target_code or self.prefix):
+            raise ValueError("revision, source_code, target_code and prefix need `model`")
+        return self
 
 
 class Fusion(Section):
@@ -67,6 +97,10 @@ class Fusion(Section):
 
 
 class Loss(Section):
+    """The weights of a method's own losses stand beside these, and its class names them."""
+
+    model_config = ConfigDict(extra="allow")
+    __pydantic_extra__: dict[str, Weight] = Field(init=False)
     label_smoothing: Share = 0.1
     """Label smoothing."""
     second_pass: Literal["none", "dropout", "text", "drawn"] = "none"
@@ -81,17 +115,25 @@ class Loss(Section):
     """Entropic transport, or each patch to its nearest neighbour."""
     ot_entropy: Annotated[float, Field(ge=0.03)] = 0.1
     """Sinkhorn's regularisation."""
+    ot_spread: Weight = 1
+    """Weight, within OT, of keeping unrelated images apart. At 0, OT can make all images alike."""
     itc_temperature: Positive = 0.07
     """ITC's τ."""
+
+    def weight(self, name: str) -> float:
+        """Of a loss that a method returns; 0 for a value that is only logged."""
+        return self.__dict__.get(name) or (self.model_extra or {}).get(name, 0)
 
 
 class Vision(Section):
     encoder: ModelName = CLIP
     """`open_clip:MODEL/WEIGHTS`, a transformers model's name, or a folder with either."""
     pooled: bool = False
-    """One vector an image, in place of its patches."""
-    images: Literal["real", "drawn", "both"] = "real"
-    """Which images the model sees."""
+    """One vector an image, in place of its patches: the model's own embedding, or else its patches' mean."""
+    grid: Count | None = None
+    """Average the patches over a square grid of this side, for a smaller store and a faster step. 1 is their mean."""
+    images: Literal["real", "drawn", "both", "none"] = "real"
+    """Which images the model sees. With `none`, only the parts of a method that read no image are left."""
     features: dict[str, JobPath] = {}
     """Ready .npy or .pth features for each split, in place of an encoder."""
     permuted: bool = False
@@ -109,8 +151,10 @@ class Train(Section):
     """The most tokens in one micro-batch. Workers share out an update's micro-batches."""
     batch_sentences: Count | None = None
     """The most sentences in one micro-batch."""
-    max_updates: Count = 8000
-    """Stop after this many updates."""
+    init_from: ModelName | None = None
+    """Start from this model's weights, shape and vocabulary: a folder, or a run's name."""
+    max_updates: Annotated[int, Field(ge=0)] = 8000
+    """Stop after this many updates. With 0, a pre-trained or `init_from` model is only evaluated."""
     max_epochs: Count | None = None
     """Stop after this many epochs."""
     lr: Positive = 0.005
@@ -147,6 +191,11 @@ class Train(Section):
     def warmup_updates(self, total: int) -> float:
         return max(1.0, self.warmup * total if self.warmup < 1 else self.warmup)
 
+    @property
+    def can_go_on(self) -> bool:
+        """Whether a longer training would begin with the same learning rates."""
+        return self.schedule == "inverse_sqrt" and not 0 < self.warmup < 1
+
 
 class Prompter(Section):
     """The text-only model whose translations are the prompts. No other setting of the job but its data shapes it."""
@@ -178,6 +227,8 @@ class Imagine(Section):
     """Mixed with each prompt to give that prompt's seed."""
     folder: JobPath | None = None
     """For `folder`: images named `SPLIT/LINE.png` (or .jpg, ...), counting rows from 1."""
+    retriever: ModelName | None = None
+    """For `retrieval`: an image-text model, which finds the photograph nearest the prompt. Default: by captions."""
     prompts: Literal["source", "translation"] | None = None
     """Prompt with the source, or with a text-only model's translation (the default into English)."""
     prompter: Prompter = Prompter()
@@ -195,14 +246,9 @@ class Gate(Section):
     epsilon: float = 0.1
     """ε in ImCo's equation 7."""
     encoder: ModelName = CLIP
-    """The open_clip model that scores the gate."""
-    pooled: bool = False
-    """Score with the pooled image vector, not the mean over patches."""
-
-    @property
-    def image_kind(self) -> str:
-        """Which of the encoder's outputs scores an image."""
-        return "unit_pooled" if self.pooled else "unit_patches"
+    """The image-text model, from open_clip or transformers, that scores the gate."""
+    pooled: bool = True
+    """Score with the image's embedding. The paper takes the mean over patches, which SigLIP never learns to match."""
 
 
 class Evaluate(Section):
@@ -210,6 +256,8 @@ class Evaluate(Section):
     """Beam size."""
     length_penalty: float = 1.0
     """Scores are divided by length to this power."""
+    guidance: Annotated[float, Field(ge=0, le=100)] = 1.0
+    """γ in log p_text + γ(log p_image − log p_text). Above 1 the image counts for more; 1 is the plain model."""
     metrics: Annotated[list[Metric], BeforeValidator(listed)] = ["bleu", "chrf"]
     """BLEU is always scored."""
     tokenizer: Literal["none", "13a", "intl", "char", "zh", "ja-mecab", "ko-mecab"] | None = None
@@ -274,10 +322,11 @@ class Job(Section):
     sweep: Sweep = Sweep()
     tracking: Tracking = Tracking()
     cluster: Cluster = Cluster()
+    _stated: frozenset[str] | None = PrivateAttr(None)
 
     @property
     def multimodal(self) -> bool:
-        return self.fusion.module != "none"
+        return self.fusion.module != "none" and self.vision.images != "none"
 
     @property
     def uses_real(self) -> bool:
@@ -293,6 +342,11 @@ class Job(Section):
         return self.uses_drawn and self.imagine.generator not in ("retrieval", "folder")
 
     @property
+    def retriever(self) -> str | None:
+        """The image-text model that retrieves the drawn images, if one does."""
+        return self.imagine.retriever if self.uses_drawn and self.imagine.generator == "retrieval" else None
+
+    @property
     def uses_gate(self) -> bool:
         """Whether CLIP weighs the images. With a `drawn` second pass they are never mixed."""
         return self.uses_real and self.uses_drawn and self.gate.kind == "clip" and self.loss.second_pass != "drawn"
@@ -304,9 +358,19 @@ class Job(Section):
 
     @property
     def translates_prompts(self) -> bool:
-        needs_english = self.uses_gate or self.draws
+        needs_english = self.uses_gate or self.draws or self.retriever
         default = "translation" if language_of(self.data.target).code == "en" and needs_english else "source"
         return self.uses_drawn and (self.imagine.prompts or default) == "translation"
+
+    def states(self, key: str) -> bool:
+        """Whether the user wrote this dotted key, so that no default may take its place."""
+        return self._stated is None or key in self._stated
+
+    def with_stated(self, keys: frozenset[str] | None) -> "Job":
+        """A copy in which the user wrote these keys; with None, one whose every value is final."""
+        job = self.model_copy()
+        job._stated = keys
+        return job
 
     def changed(self, **sections: Any) -> "Job":
         """A copy with new values; a mapping changes only the keys that it names."""
@@ -328,4 +392,8 @@ class Job(Section):
             raise ValueError("vision.features holds real images only, and this method also draws; use vision.encoder")
         if self.uses_drawn and self.imagine.generator == "folder" and not self.imagine.folder:
             raise ValueError("imagine.generator 'folder' needs imagine.folder")
+        if self.data.missing_targets == "translate" and not (self.pretrained and self.pretrained.model):
+            raise ValueError("data.missing_targets 'translate' needs pretrained.model")
+        if not (self.train.max_updates or self.pretrained or self.train.init_from):
+            raise ValueError("train.max_updates: 0 needs a model to start from, in pretrained or train.init_from")
         return self

@@ -50,10 +50,11 @@ class Batch(NamedTuple):
     target_mask: Tensor  # all false in the filler rows that round a batch up to its fixed shape
     identity: Tensor  # equal for rows that share an image
     images: Images | None
+    start: Tensor | None = None  # (rows,): the decoder's first input, where it differs between rows
 
     def tensors(self) -> list[Tensor]:
         text = [self.source, self.source_mask, self.target, self.target_mask, self.identity]
-        return text + [tensor for tensor in self.images or () if tensor is not None]
+        return text + [tensor for tensor in (*(self.images or ()), self.start) if tensor is not None]
 
 
 class Shape(NamedTuple):
@@ -66,19 +67,27 @@ class Shape(NamedTuple):
 class Examples:
     source: Sentences
     target: Sentences
-    pictures: Pictures | None
+    pictures: Pictures | None  # of the first rows; any after those have no image
+    weights: np.ndarray | None = None  # how often an epoch takes each row, unless that is once
+    starts: np.ndarray | None = None  # each row's first input to the decoder, where they differ
+
+    @property
+    def with_images(self) -> int:
+        return len(self.pictures.identity) if self.pictures else 0
 
     def batch(self, rows: np.ndarray, shape: Shape | None = None) -> Batch:
-        """These rows, padded to `shape` or else to their own longest."""
+        """These rows, padded to `shape` or else to their own longest. Either all have an image or none has."""
         device, live = self.source.ids.device, len(rows)
         if shape:
             rows = np.resize(rows, shape.rows)
         source, source_mask = self.source.padded(rows, shape.source if shape else None)
         target, target_mask = self.target.padded(rows, shape.target if shape else None)
         target_mask[live:] = False
-        identity = upload(self.pictures.identity[rows] if self.pictures else rows, device)
-        images = self.pictures.images(rows, device) if self.pictures else None
-        return Batch(source, source_mask, target, target_mask, identity, images)
+        pictures = self.pictures if rows[0] < self.with_images else None
+        identity = upload(pictures.identity[rows] if pictures else rows, device)
+        images = pictures.images(rows, device) if pictures else None
+        start = None if self.starts is None else upload(self.starts[rows], device)
+        return Batch(source, source_mask, target, target_mask, identity, images, start)
 
 
 def by_length(lengths: np.ndarray | Sequence[int], tokens: int, rows: int = 256) -> Iterator[np.ndarray]:

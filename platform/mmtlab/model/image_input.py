@@ -16,22 +16,22 @@ from mmtlab import progress
 from mmtlab.corpus.stream import Line
 from mmtlab.corpus.text import require_file
 from mmtlab.errors import InputError, RunError
-from mmtlab.model.folder import Card
+from mmtlab.model.card import Card
 from mmtlab.vision.gate import GateVectors
+from mmtlab.vision.kinds import PATCHES, POOLED, gate_kind
 from mmtlab.vision.pictures import Pictures
 from mmtlab.vision.recipes import recipe_of
 from mmtlab.vision.table import FeatureTable, ready_features
 
 if TYPE_CHECKING:
     from mmtlab.corpus.images import ImageSource
-    from mmtlab.vision.encoders import Encoder
+    from mmtlab.vision.encoder import Encoder
 
 # Lines in memory at once. The more there are, the better they sort into batches of one length.
 LINES_OF_TEXT = 8192
 LINES_WITH_IMAGES = 512
 LINES_TO_DRAW = 16
 READY_BYTES = 64 << 20
-IMAGES_AT_ONCE = 128  # an encoder gives every kind of feature for these, and only the model's kinds are kept
 
 
 @dataclass(frozen=True)
@@ -62,11 +62,11 @@ class ImageInput:
         if not card.image_width:
             return
         if not given.any:
-            if not works_without_images(card):
+            if not card.works_without_images:
                 option = "--features" if card.ready_features else "--images"
                 raise InputError(
                     f"'{card.method}' was trained with an image for every sentence, and cannot be trusted without. "
-                    f"Give {option}, or use a text-only model or one trained with loss.second_pass: text."
+                    f"Give {option}, or use a text-only model or one that was also trained without images."
                 )
             progress.say(f"No images were given, so '{card.method}' translates from the text alone.")
         elif given.features:
@@ -102,8 +102,8 @@ class ImageInput:
             drawn = self._draw(prompts)
         sets = [drawn] if card.vision.images == "drawn" and drawn else [images for images in (real, drawn) if images]
         gate = card.gate if len(sets) == 2 else None
-        for_fusion = card.vision.encoder, "pooled" if card.vision.pooled else "patches"
-        wanted = [for_fusion, (gate.encoder, gate.image_kind)] if gate else [for_fusion]
+        for_fusion = card.vision.encoder, card.feature_kind or (POOLED if card.vision.pooled else PATCHES)
+        wanted = [for_fusion, (gate.encoder, gate_kind(gate))] if gate else [for_fusion]
         encoded = [self._encode(images, wanted) for images in sets]  # [real or drawn][for the fusion or the gate]
         tables = [FeatureTable.of(features[0]) for features in encoded]
         if not gate:
@@ -113,16 +113,11 @@ class ImageInput:
 
     def _encode(self, images: Sequence[ImageSource], wanted: list[tuple[str, str]]) -> list[Tensor]:
         """For each wanted encoder and kind of feature, (images, ...)."""
-        encoders = {name: self.encoders(name, self.card.vision.random_weights) for name, _ in wanted}
-        whole: list[Tensor] = []
-        for start in range(0, len(images), IMAGES_AT_ONCE):
-            block = slice(start, start + IMAGES_AT_ONCE)
-            outputs = {name: encoder.images(images[block]) for name, encoder in encoders.items()}
-            parts = [outputs[name][kind] for name, kind in wanted]
-            whole = whole or [part.new_empty((len(images), *part.shape[1:])) for part in parts]
-            for features, part in zip(whole, parts, strict=True):
-                features[block] = part
-        return whole
+        outputs = {}
+        for name in {name for name, _ in wanted}:
+            kinds = {kind for other, kind in wanted if other == name}
+            outputs[name] = self.encoders(name, self.card.vision.random_weights).images(images, kinds)
+        return [outputs[name][kind] for name, kind in wanted]
 
     def _draw(self, prompts: list[str]) -> list[ImageSource]:
         images = []
@@ -138,8 +133,3 @@ class ImageInput:
 
         assert self.card.imagine
         return Painter(recipe_of(self.card.imagine), self.device)
-
-
-def works_without_images(card: Card) -> bool:
-    """Whether training had a pass without the image. A format-1 card does not say, but only ImCo's preset had one."""
-    return card.fusion.module == "imco" if card.without_images is None else card.without_images

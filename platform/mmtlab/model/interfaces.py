@@ -1,14 +1,16 @@
 """What passes between a backbone, a fusion, the losses and the search."""
 
 from abc import ABC, abstractmethod
-from typing import Any, ClassVar, NamedTuple, Protocol
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
+from typing import ClassVar, NamedTuple, Protocol
 
 from torch import Tensor, nn
 
-from mmtlab.job.fields import Section
-from mmtlab.job.settings import Model
-from mmtlab.model.kernels import Dropout, Linear
-from mmtlab.vision.pictures import Images
+from mmtlab.corpus.subwords import MAX_TOKENS
+from mmtlab.errors import InputError
+
+AfterLayer = Callable[[Tensor, int], Tensor]  # from an encoder layer's output and its number, from 0, to what goes on
 
 
 class Memory(NamedTuple):
@@ -20,37 +22,7 @@ class Memory(NamedTuple):
     summary: Tensor | None = None  # (batch, width): the image in one vector, for ITC
     pair: tuple[Tensor, Tensor] | None = None  # the projected real and drawn patches, for OT
     gate: Tensor | None = None  # (batch, source length, any): a learnt gate, for its distribution
-
-
-class Fusion(nn.Module):
-    """Joins the encoder's states with the image. A subclass may define its own `Settings`."""
-
-    Settings: ClassVar[type[Section]] = Section
-    decoder_reads_image: ClassVar[bool] = False
-    supports: ClassVar[tuple[str, ...]] = ()  # "ot" if it fills Memory.pair, "itc" if Memory.summary
-    # True lets a CPU train parts of a micro-batch at once, which is faster. `forward` must then treat each row alone,
-    # change nothing in the module, and take its randomness only from mmtlab's Dropout. It is not inherited.
-    thread_safe: ClassVar[bool] = False
-
-    def __init__(self, settings: Any, shape: Model, image_width: int) -> None:
-        super().__init__()
-        self.settings = settings
-
-    def forward(self, text: Tensor, mask: Tensor, images: Images) -> Memory:
-        raise NotImplementedError
-
-
-class ImageProjection(nn.Module):
-    """A linear map of image features, normalised so that one recipe suits encoders of any scale."""
-
-    def __init__(self, image_width: int, width: int, dropout: float = 0) -> None:
-        super().__init__()
-        self.linear = Linear(image_width, width)
-        self.norm = nn.LayerNorm(width)
-        self.dropout = Dropout(dropout)
-
-    def forward(self, features: Tensor) -> Tensor:
-        return self.dropout(self.norm(self.linear(features)))
+    extras: Mapping[str, Tensor] = {}  # whatever else the fusion's own losses need
 
 
 class Decoding(Protocol):
@@ -64,9 +36,10 @@ class Decoding(Protocol):
 
 
 class Backbone(nn.Module, ABC):
-    """A text encoder and a decoder."""
+    """A text encoder and a decoder. The logits are the product of the decoder's states and `output_weight`."""
 
     width: int  # of the encoder's states
+    longest: int = MAX_TOKENS  # target that it can write
     thread_safe: ClassVar[bool] = False  # as for a fusion
 
     @property
@@ -74,7 +47,11 @@ class Backbone(nn.Module, ABC):
     def output_weight(self) -> Tensor: ...
 
     @abstractmethod
-    def encode(self, source: Tensor, mask: Tensor) -> Tensor: ...
+    def embed_source(self, source: Tensor) -> Tensor:
+        """(batch, length, width), without positions."""
+
+    @abstractmethod
+    def encode(self, embedded: Tensor, mask: Tensor, after_layer: AfterLayer | None = None) -> Tensor: ...
 
     @abstractmethod
     def decode(self, previous: Tensor, memory: Memory) -> Tensor: ...
@@ -85,3 +62,13 @@ class Backbone(nn.Module, ABC):
     def bridge(self, states: Tensor) -> Tensor:
         """From the encoder's width to the decoder's."""
         return states
+
+    def published(self) -> list[nn.Module]:
+        """The parts whose published weights never train, so that a model folder names them and does not hold them."""
+        return []
+
+    def as_pretrained(self) -> AbstractContextManager[None]:
+        """Compute as before any training: without adapters or dropout."""
+        raise InputError(
+            "This method compares with the frozen translator. Give pretrained.model, with lora_rank or frozen: true."
+        )

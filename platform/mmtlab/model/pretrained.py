@@ -1,4 +1,4 @@
-"""The pre-trained track: a transformers encoder whose fused states are a decoder-only model's prefix."""
+"""ImCo's pre-trained track: a transformers encoder whose fused states are a decoder-only model's prefix."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,18 +8,23 @@ import torch
 from torch import Tensor, nn
 from transformers import AutoConfig, AutoModel, AutoModelForCausalLM, AutoTokenizer
 
+from mmtlab.corpus.subwords import WordMarks
+from mmtlab.errors import InputError
 from mmtlab.hub import finding_weights
 from mmtlab.job.languages import language_of
 from mmtlab.job.settings import Pretrained
-from mmtlab.model.interfaces import Backbone, Memory
+from mmtlab.model import published
+from mmtlab.model.interfaces import AfterLayer, Backbone, Memory
 
 
 class PretrainedVocabulary:
     """Each model's own tokenizer. `save` also keeps its config, which is all that rebuilding it needs."""
 
-    def __init__(self, settings: Pretrained, language: str) -> None:
+    def __init__(self, settings: Pretrained, language: str, target_language: str) -> None:
+        self.settings = settings
+        self.languages = language, target_language
         self.parts = {}
-        for side, name in (("encoder", settings.encoder), ("decoder", settings.decoder)):
+        for side, name in settings.parts.items():
             with finding_weights(name):
                 loaders = AutoTokenizer, AutoConfig
                 self.parts[side] = [loader.from_pretrained(name, trust_remote_code=False) for loader in loaders]
@@ -44,42 +49,40 @@ class PretrainedVocabulary:
         options = {"skip_special_tokens": True, "clean_up_tokenization_spaces": False}
         return [" ".join(self.target.decode(list(ids), **options).split()) for ids in sequences]
 
+    def word_marks(self) -> WordMarks:
+        raise InputError("A method that hides words needs a whole translator. Give pretrained.model.")
+
+    def reversed(self) -> "PretrainedVocabulary":
+        return PretrainedVocabulary(self.settings, *self.languages[::-1])
+
     def save(self, folder: Path) -> None:
         for side, parts in self.parts.items():
             for part in parts:
                 part.save_pretrained(folder / side)
 
 
-def _model(loader: Any, name: str, weights: bool) -> Any:
-    options = {"trust_remote_code": False, "dtype": torch.float32}
-    with finding_weights(name):
-        if weights:
-            return loader.from_pretrained(name, **options)
-        return loader.from_config(AutoConfig.from_pretrained(name, trust_remote_code=False), **options)
-
-
 class PretrainedPair(Backbone):
-    def __init__(self, settings: Pretrained, load_weights: bool) -> None:
+    def __init__(self, settings: Pretrained, bases: published.Bases | None) -> None:
         super().__init__()
-        encoder = _model(AutoModel, settings.encoder, load_weights)
-        language_model = _model(AutoModelForCausalLM, settings.decoder, load_weights)
+        encoder, language_model = (
+            published.load_published(loader, settings.parts[side], bases[side] if bases else None)
+            for loader, side in ((AutoModel, "encoder"), (AutoModelForCausalLM, "decoder"))
+        )
         self.encoder: Any = encoder.get_encoder() if encoder.config.is_encoder_decoder else encoder
         self.decoder: Any = language_model.base_model
         self.head = language_model.get_output_embeddings()
         self.width = encoder.config.hidden_size
+        self.keeps_base = settings.keeps_base
         embeddings = self.decoder.get_input_embeddings().weight
         norm = nn.LayerNorm(embeddings.shape[1])
         nn.init.constant_(norm.weight, embeddings.std().item())  # the prefix starts at the scale of tokens
         self.to_decoder = nn.Sequential(nn.Linear(self.width, embeddings.shape[1]), norm)
         for model in (self.encoder, self.decoder):
-            if settings.gradient_checkpointing:
-                model.activation_checkpointing_enable()
-            if settings.lora_rank:
-                from peft import LoraConfig, inject_adapter_in_model
+            published.choose_weights(model, settings)
+        self.head.requires_grad_(not settings.keeps_base)
 
-                rank = settings.lora_rank
-                inject_adapter_in_model(LoraConfig(r=rank, lora_alpha=2 * rank, target_modules="all-linear"), model)
-                self.head.requires_grad_(False)
+    def published(self) -> list[nn.Module]:
+        return [self.encoder, self.decoder, self.head] if self.keeps_base else []
 
     @property
     def output_weight(self) -> Tensor:
@@ -88,8 +91,11 @@ class PretrainedPair(Backbone):
     def bridge(self, states: Tensor) -> Tensor:
         return self.to_decoder(states)
 
-    def encode(self, source: Tensor, mask: Tensor) -> Tensor:
-        return self.encoder(input_ids=source, attention_mask=mask.long()).last_hidden_state
+    def embed_source(self, source: Tensor) -> Tensor:
+        return published.embed_source(self.encoder, source)
+
+    def encode(self, embedded: Tensor, mask: Tensor, after_layer: AfterLayer | None = None) -> Tensor:
+        return published.run_encoder(self.encoder, embedded, mask, after_layer)
 
     def decode(self, previous: Tensor, memory: Memory) -> Tensor:
         return PrefixDecoder(self, memory, beams=1).run(previous, keep=False)

@@ -11,12 +11,14 @@ from torch.nn.functional import pad
 
 from mmtlab.corpus.subwords import MAX_TOKENS
 from mmtlab.model.batch import Sentences, by_length
-from mmtlab.model.interfaces import Memory
+from mmtlab.model.interfaces import Decoding
 from mmtlab.model.kernels import product
 from mmtlab.model.network import Network
-from mmtlab.vision.pictures import Pictures
+from mmtlab.model.text_path import GuidedDecoding
+from mmtlab.vision.pictures import Images, Pictures
 
 BLOCK = 64
+Member = tuple[Network, Pictures | None]  # of an ensemble
 
 
 class Hypothesis(NamedTuple):
@@ -26,12 +28,13 @@ class Hypothesis(NamedTuple):
 
 @torch.inference_mode()
 def search(
-    members: Sequence[tuple[Network, Pictures | None]],
+    members: Sequence[Member],
     source: Sentences,
     beam: int,
     length_penalty: float,
     advance: Callable[[int], object] = lambda rows: None,
     max_tokens: int = MAX_TOKENS,
+    guidance: float = 1,
 ) -> list[list[Hypothesis]]:
     """Each sentence's hypotheses, best first. No sentence's result depends on the others."""
     device = source.ids.device
@@ -39,18 +42,32 @@ def search(
     # Big models hold far more for each beam, and a GPU wants more rows at once.
     beams_at_once = (1024 if device.type == "cpu" else 8192) * 10_000 // max(10_000, len(heads[0].weight))
     rows_at_once = max(1, beams_at_once // beam)
+    first = members[0][0]
+    max_tokens = min(max_tokens, first.backbone.longest)
     results: list[list[Hypothesis]] = [[] for _ in source.lengths]
     for rows in by_length(source.lengths, 32 * rows_at_once, min(rows_at_once, 512)):
         tokens, mask = source.padded(rows)
-        memories = [
-            net.encode(tokens, mask, pictures.images(rows, device) if pictures else None) for net, pictures in members
+        decoders = [
+            _start(network, tokens, mask, pictures.images(rows, device) if pictures else None, beam, guidance)
+            for network, pictures in members
         ]
         limits = torch.from_numpy(np.minimum(2 * source.lengths[rows] + 50, max_tokens)).to(device)
-        found = _search_batch([net for net, _ in members], heads, memories, limits, beam, length_penalty)
+        found = _search_batch(decoders, heads, _Beams(limits, beam, first.start, first.end), length_penalty)
         for row, hypotheses in zip(rows, found, strict=True):
             results[row] = sorted(hypotheses, reverse=True)[:beam]
         advance(len(rows))
     return results
+
+
+def _start(
+    network: Network, source: Tensor, mask: Tensor, images: Images | None, beam: int, guidance: float
+) -> Decoding:
+    if images is None:
+        network = network.text_path()
+    decoding = network.backbone.start(network.encode(source, mask, images), beam)
+    if images is None or guidance == 1:
+        return decoding
+    return GuidedDecoding(_start(network, source, mask, None, beam, 1), decoding, guidance)
 
 
 class _Head:
@@ -127,15 +144,13 @@ class _Beams:
 
 
 def _search_batch(
-    networks: list[Network], heads: list[_Head], memories: list[Memory], limits: Tensor, beam: int, penalty: float
+    decoders: list[Decoding], heads: list[_Head], beams: _Beams, penalty: float
 ) -> list[list[Hypothesis]]:
-    decoders = [network.backbone.start(memory, beam) for network, memory in zip(networks, memories, strict=True)]
-    beams = _Beams(limits, beam, networks[0].start, networks[0].end)
     while True:
         each = [head(decoder.step(beams.history[:, -1])) for head, decoder in zip(heads, decoders, strict=True)]
         log_probs = each[0] if len(each) == 1 else torch.stack(each).logsumexp(0) - math.log(len(each))
         beams.forbid(log_probs)  # (sentences * beam, vocabulary)
-        best = _best(log_probs, beams.scores, 2 * beam)  # at most half of these end
+        best = _best(log_probs, beams.scores, 2 * beams.beam)  # at most half of these end
         beams.finish(best, penalty)
         parents, active = beams.extend(best)
         if not len(active):

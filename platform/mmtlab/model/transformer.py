@@ -5,9 +5,11 @@ from torch import Tensor, nn
 
 from mmtlab.corpus.subwords import MAX_TOKENS
 from mmtlab.job.settings import Model
-from mmtlab.model.interfaces import Backbone, Memory
+from mmtlab.model.interfaces import AfterLayer, Backbone, Memory
 from mmtlab.model.kernels import Dropout, activation_dtype
 from mmtlab.model.layers import DecoderLayer, EncoderLayer, KeysValues
+
+POSITIONS = 4 * MAX_TOKENS  # a method may add tokens to the longest source
 
 
 class Transformer(Backbone):
@@ -26,23 +28,27 @@ class Transformer(Backbone):
         self.encoder_norm = nn.LayerNorm(shape.width) if shape.pre_norm else nn.Identity()
         self.decoder_norm = nn.LayerNorm(shape.width) if shape.pre_norm else nn.Identity()
         self.dropout = Dropout(shape.dropout)
-        angles = torch.arange(MAX_TOKENS)[:, None] * torch.logspace(0, -4, shape.width // 2)
+        angles = torch.arange(POSITIONS)[:, None] * torch.logspace(0, -4, shape.width // 2)
         self.register_buffer("positions", torch.cat([angles.sin(), angles.cos()], 1), persistent=False)
 
     @property
     def output_weight(self) -> Tensor:
         return self.target_embedding.weight
 
-    def embed(self, embedding: nn.Embedding, tokens: Tensor, offset: int = 0) -> Tensor:
-        positions = self.positions[offset : offset + tokens.shape[1]]
-        x = positions.add(embedding(tokens), alpha=self.width**0.5)
-        # Under autocast a CPU's norms keep their input's type, so from here on all states are bf16.
-        return self.dropout(x.to(activation_dtype(embedding.weight)) if x.is_cpu else x)
+    def embed_source(self, source: Tensor) -> Tensor:
+        return self.source_embedding(source)
 
-    def encode(self, source: Tensor, mask: Tensor) -> Tensor:
-        x = self.embed(self.source_embedding, source)
-        for layer in self.encoder:
+    def positioned(self, embedded: Tensor, offset: int = 0) -> Tensor:
+        x = self.positions[offset : offset + embedded.shape[1]].add(embedded, alpha=self.width**0.5)
+        # Under autocast a CPU's norms keep their input's type, so from here on all states are bf16.
+        return self.dropout(x.to(activation_dtype(self.output_weight)) if x.is_cpu else x)
+
+    def encode(self, embedded: Tensor, mask: Tensor, after_layer: AfterLayer | None = None) -> Tensor:
+        x = self.positioned(embedded)
+        for number, layer in enumerate(self.encoder):
             x = layer(x, mask)
+            if after_layer:
+                x = after_layer(x, number)
         return self.encoder_norm(x)
 
     def decode(self, previous: Tensor, memory: Memory) -> Tensor:
@@ -68,7 +74,7 @@ class CachedDecoder:
         self.past: list[KeysValues | None] = [None] * len(self.layers)
 
     def run(self, tokens: Tensor) -> Tensor:
-        x = self.model.embed(self.model.target_embedding, tokens, self.length)
+        x = self.model.positioned(self.model.target_embedding(tokens), self.length)
         self.length += tokens.shape[1]
         for index, layer in enumerate(self.layers):
             x, self.past[index] = layer(x, self.source[index], self.mask, self.image[index], self.past[index])

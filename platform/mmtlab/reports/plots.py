@@ -24,6 +24,8 @@ CURVES = {
     "kl": "KL between the passes",
     "ot": "Optimal transport",
     "itc": "Image-text contrast",
+    "cosine_paired": "Cosine of a real image with its drawn one",
+    "cosine_unrelated": "Cosine of unrelated images",
 }
 
 
@@ -94,7 +96,11 @@ def learning_curves(systems: Sequence[System]) -> list[Axes]:
     """One plot for each loss term, with one line for each seed."""
     logs = {system: [out.folder.training() for out in system.outputs if out.folder] for system in systems}
     plots = []
-    for term, title in CURVES.items():
+    recorded = {term for each in logs.values() for log in each if log for record in log.history for term in record}
+    own = {
+        term: term for term in sorted(recorded - {"update", "lr", *CURVES})
+    }  # a method's own losses go by their names
+    for term, title in (CURVES | own).items():
         axes = new_plot(title, "update")
         for index, system in enumerate(systems):
             for turn, log in enumerate(filter(None, logs[system])):

@@ -11,7 +11,17 @@ model:
   dropout: 0.3
   feature_dropout: 0
   pre_norm: false
-pretrained: {lora_rank: 0, gradient_checkpointing: false}
+pretrained:
+  model: null
+  encoder: null
+  decoder: null
+  revision: null
+  lora_rank: 0
+  frozen: false
+  gradient_checkpointing: false
+  source_code: null
+  target_code: null
+  prefix: null
 loss:
   label_smoothing: 0.1
   second_pass: none
@@ -20,10 +30,12 @@ loss:
   itc: 0
   ot_solver: sinkhorn
   ot_entropy: 0.1
+  ot_spread: 0
   itc_temperature: 0.07
 vision:
   encoder: open_clip:ViT-L-14-quickgelu/openai
   pooled: false
+  grid: null
   images: real
   features: {}
   permuted: false
@@ -38,12 +50,14 @@ imagine:
   split: 0.5
   seed: 0
   folder: null
+  retriever: null
   prompts: null
 gate: {kind: clip, gamma: 0.4, epsilon: 0.1, encoder: "open_clip:ViT-L-14-quickgelu/openai", pooled: false}
 train:
   tokens_per_update: 8192
   batch_tokens: 4096
   batch_sentences: null
+  init_from: null
   max_updates: 8000
   max_epochs: null
   lr: 0.005
@@ -56,7 +70,9 @@ train:
   average: 10
   ema: 0
   precision: null
-evaluate: {beam: 5, length_penalty: 1, metrics: [bleu, chrf], tokenizer: null, shuffles: 1, probes: [], words: []}
+evaluate:
+  {beam: 5, length_penalty: 1, guidance: 1, metrics: [bleu, chrf], tokenizer: null, shuffles: 1, probes: [], words: []}
 fusions:
   easy2hard: {local_step: true, global_step: true, form: released}
-  imco: {resampler: true, blocks: 6, queries: 32, width: 768}
+  imco: {resampler: true, blocks: 6, queries: 32, width: 768, join: gated}
+  zerommt: {hidden_words: 0.25}

@@ -21,7 +21,7 @@ from mmtlab.files import fingerprint
 MODEL = Path(__file__).parents[1] / "model"
 SHIPPED = Path(__file__).with_name("shipped_code.yaml")
 SHARED = "shared"  # the backbones and the losses
-AFTER_TRAINING = {"folder.py", "search.py"}
+AFTER_TRAINING = {"card.py", "folder.py", "image_input.py", "search.py"}
 LIBRARIES = {"mmtlab", "torch", *sys.stdlib_module_names}
 
 

@@ -182,6 +182,13 @@ class RunFolder:
     def can_resume(self) -> bool:
         return any(file.name.startswith("update-") for file in self.workspace.files(self.checkpoints))
 
+    def lineage(self) -> str | None:
+        """Equal for trainings that differ in their length alone. Only a finished one that can go on has it."""
+        return (self.workspace.read_json(self.path / "lineage.json") or {}).get("id")
+
+    def write_lineage(self, lineage_id: str) -> None:
+        self.workspace.write_json(self.path / "lineage.json", {"id": lineage_id})
+
     def progress(self) -> Progress | None:
         return _read(self.workspace, self.path / "progress.json", Progress)
 

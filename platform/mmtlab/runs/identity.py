@@ -17,7 +17,7 @@ from mmtlab.runs.code import edited_code, user_code
 from mmtlab.runs.resolve import fusion_settings
 from mmtlab.runs.results import Settings
 
-EVALUATION_REVISION = 2  # raise it when decoding or scoring gives other results, and runs are evaluated again
+EVALUATION_REVISION = 3  # raise it when decoding or scoring gives other results, and runs are evaluated again
 
 # These change where or how fast a result is made, but not the result. The prompter counts by its own id.
 NEUTRAL = {
@@ -28,8 +28,8 @@ NEUTRAL = {
 NAMED_WEIGHTS = {
     "vision": {"encoder"},
     "gate": {"encoder"},
-    "pretrained": {"encoder", "decoder"},
-    "imagine": {"generator", "model", "refiner"},
+    "pretrained": {"model", "encoder", "decoder"},
+    "imagine": {"generator", "model", "refiner", "retriever"},
 }
 
 
@@ -41,7 +41,7 @@ def baseline() -> Settings:
 def shaping_settings(job: Job) -> Settings:
     """The sections that this method reads, whole."""
     used = {
-        "subwords": not job.pretrained,
+        "subwords": not job.pretrained and not job.train.init_from,
         "pretrained": bool(job.pretrained),
         "vision": job.multimodal,
         "imagine": job.uses_drawn,
@@ -54,7 +54,7 @@ def shaping_settings(job: Job) -> Settings:
 def readable_settings(job: Job) -> Settings:
     """What `list`, `compare` and MLflow show of a job."""
     data = job.data.model_dump(mode="json", include={"corpus", "source", "target", "mask", "missing_images"})
-    search = job.evaluate.model_dump(include={"beam", "length_penalty"})
+    search = job.evaluate.model_dump(include={"beam", "length_penalty", "guidance"})
     return {"data": data, **shaping_settings(job), "evaluate": search}
 
 

@@ -2,22 +2,22 @@
 
 from collections.abc import Container, Sequence
 from dataclasses import asdict, replace
+from functools import cache, partial
 from pathlib import Path
 
 from mmtlab.corpus.digests import Digests
-from mmtlab.errors import InputError
 from mmtlab.files import fingerprint
-from mmtlab.hub import is_open_clip
 from mmtlab.job.controls import CONTROLS, control
 from mmtlab.job.settings import Cluster, Job, Prompter, Tracking
 from mmtlab.runs import identity
 from mmtlab.runs.code import user_code, user_file
 from mmtlab.runs.folder import RunFolder
 from mmtlab.runs.homes import at_home
-from mmtlab.runs.resolve import fusion_settings, resolved
+from mmtlab.runs.resolve import own_keys, resolved, text_path
 from mmtlab.runs.results import Settings
 from mmtlab.runs.run import PROMPTER, Run
 from mmtlab.runs.sources import Sources, folder_images, read_sources, ready_feature_ids
+from mmtlab.runs.start import find_start, inherited
 from mmtlab.vision.recipes import recipe_of
 from mmtlab.workspace import Workspace
 
@@ -28,17 +28,20 @@ class Planner:
     def __init__(self, workspace: Workspace) -> None:
         self.workspace = workspace
         self.digests = Digests(workspace)
+        self._start = cache(partial(find_start, workspace=workspace))
         self.sources: dict[tuple[str, bool], Sources] = {}
 
     def plan(self, jobs: Sequence[Job], siblings: Sequence[Job] = ()) -> list[Run]:
         """A run for each job and each of its controls. A control that equals another run is left out.
 
-        `siblings` are the file's other methods, whose fusion settings these jobs may carry.
+        `siblings` are the file's other methods, whose own settings these jobs may carry.
         """
-        fusion_keys = {key for job in (*jobs, *siblings) for key in fusion_settings(job).model_fields}
+        method_keys = own_keys([*jobs, *siblings])
         runs, controls = [], []
         for job in jobs:
-            run = self._run(resolved(job, fusion_keys))
+            if job.train.init_from:
+                job = inherited(job, self._start(job.train.init_from).card)
+            run = self._run(resolved(job, method_keys).with_stated(None))
             matched = self._controls(run)
             runs.append(replace(run, controls={kind: other.settings_id for kind, other in matched.items()}))
             controls += [matched[kind] for kind in job.controls if kind in matched]
@@ -69,7 +72,15 @@ class Planner:
         fitted = [[sources.text_ids[split], image_ids.get(split), drawn_keys.get(split)] for split in FITTED]
         scored = {split: [ids, image_ids.get(split), drawn_keys.get(split)] for split, ids in sources.row_ids.items()}
         prompter_id = prompter.settings_id if prompter else None
-        settings_id = identity.settings_id(job, text_form, fitted, prompter_id, self.digests.model)
+        start = self._start(job.train.init_from) if job.train.init_from else None
+        start_id = start and self.digests.model(start.folder / "model.safetensors")
+
+        def id_of(job: Job) -> str:
+            by_content = job.changed(train={"init_from": start_id})
+            return identity.settings_id(by_content, text_form, fitted, prompter_id, self.digests.model)
+
+        settings_id = id_of(job)
+        endless = job.changed(train={"max_updates": 0, "max_epochs": None})
         return Run(
             job=job.changed(tracking=Tracking(), cluster=Cluster()),
             folder=RunFolder.named(self.workspace, job.method, job.seed, settings_id),
@@ -79,9 +90,13 @@ class Planner:
             settings_id=settings_id,
             evaluation_id=identity.evaluation_id(job, scored),
             ranking_id=identity.ranking_id(job, dict(zip(FITTED, fitted, strict=True))),
-            vocabulary_id=fingerprint(sources.text_ids["train"], job.subwords.model_dump()),
+            lineage_id=id_of(endless) if job.train.can_go_on else None,
+            start=start,
+            text_path=text_path(job, has_text_rows=bool(corpus.text_only)),
+            vocabulary_id=start_id or fingerprint(sources.text_ids["train"], job.subwords.model_dump()),
             encoder_id=self.encoder_id(job, job.vision.encoder) if job.multimodal and not has_ready_features else None,
-            gate_id=self._gate_id(job) if job.uses_gate else None,
+            gate_id=self.encoder_id(job, job.gate.encoder) if job.uses_gate else None,
+            retriever_id=self.encoder_id(job, job.retriever) if job.retriever else None,
             generator_id=self.generator_id(job),
             controls={},
             code=user_code(job.fusion.module) if user_file(job.fusion.module) else None,
@@ -103,12 +118,6 @@ class Planner:
     def encoder_id(self, job: Job, name: str) -> str:
         return fingerprint(self.digests.model(name), job.vision.random_weights)
 
-    def _gate_id(self, job: Job) -> str:
-        name = job.gate.encoder
-        if not is_open_clip(name):
-            raise InputError(f"gate.encoder must be an open_clip model, not '{name}'. For none, set gate=fixed.")
-        return self.encoder_id(job, name)
-
     def generator_id(self, job: Job) -> str | None:
         if not job.draws:
             return None
@@ -120,7 +129,11 @@ class Planner:
 
         def planned(recipe: Prompter) -> Run:
             place = job.train.model_dump(include=identity.NEUTRAL["train"])
-            return self._run(Job(method=PROMPTER, data=job.data, **dict(recipe)).changed(train=place))
+            return self._run(
+                Job(
+                    method=PROMPTER, data=job.data.model_copy(update={"missing_targets": "drop"}), **dict(recipe)
+                ).changed(train=place)
+            )
 
         if job.imagine.prompter == Prompter():
             # Version 0.1 gave the prompter the job's own recipe. Days of drawing may rest on one that it trained.
@@ -147,9 +160,11 @@ def _local_files(job: Job, splits: Container[str]) -> list[str]:
         names += ready or [job.vision.encoder]
     if job.uses_gate:
         names.append(job.gate.encoder)
+    if job.retriever:
+        names.append(job.retriever)
     if job.draws:
         recipe = recipe_of(job.imagine)
         names += [recipe.model, recipe.refiner or ""]
     if job.pretrained:
-        names += [job.pretrained.encoder, job.pretrained.decoder]
+        names += job.pretrained.parts.values()
     return [name for name in names if Path(name).is_absolute()]

@@ -54,6 +54,7 @@ class Rehearsal(Stored):
     peak_bytes: int
     model_bytes: int
     checkpoint_bytes: int
+    kept_bytes: int
     feature_shapes: dict[str, dict[str, tuple[int, ...]]]  # encoder id -> kind of output -> one image's shape
 
 
@@ -96,6 +97,7 @@ class Mean(Stored):
 class Search(Stored):
     beam: int
     length_penalty: float
+    guidance: float = 1.0
 
 
 class Scoring(Stored):

@@ -10,9 +10,12 @@ from mmtlab.corpus.digests import Digests
 from mmtlab.corpus.masking import Masker
 from mmtlab.corpus.rows import Corpus
 from mmtlab.errors import InputError
+from mmtlab.files import fingerprint
 from mmtlab.job.settings import Job
+from mmtlab.model.card import Start, TextPath
 from mmtlab.runs.folder import Evaluation, RunFolder
 from mmtlab.runs.results import Settings
+from mmtlab.vision.kinds import feature_kind
 from mmtlab.vision.store import FeatureStore
 from mmtlab.workspace import Workspace
 
@@ -41,9 +44,13 @@ class Run:
     settings_id: str  # of those, the method's code, and the training and validation rows; seeds share it
     evaluation_id: str
     ranking_id: str  # a sweep is named by it
+    lineage_id: str | None  # of the same but for the training's length; None where the schedule depends on that
+    start: Start | None  # from train.init_from
+    text_path: TextPath
     vocabulary_id: str
     encoder_id: str | None  # None without images, or with ready features
     gate_id: str | None
+    retriever_id: str | None  # None unless an image-text model retrieves the drawn images
     generator_id: str | None  # None where nothing has to be drawn
     controls: Mapping[str, str]  # the settings_id that each matched control has
     code: str | None  # a user's fusion file
@@ -73,13 +80,27 @@ class Run:
         return self.workspace.root / "subwords" / self.vocabulary_id
 
     @property
+    def casing_file(self) -> Path:
+        return self.workspace.root / "cache/casing" / f"{fingerprint(self.settings['data']['train'])}.json"
+
+    @property
     def features(self) -> FeatureStore:
         assert self.encoder_id
-        return FeatureStore(self.workspace, self.encoder_id, "pooled" if self.job.vision.pooled else "patches")
+        return FeatureStore(self.workspace, self.encoder_id, feature_kind(self.job.vision))
 
     def gate_vectors(self, kind: str) -> FeatureStore:
         assert self.gate_id
         return FeatureStore(self.workspace, self.gate_id, kind)
+
+    def retriever_vectors(self, kind: str) -> FeatureStore:
+        assert self.retriever_id
+        return FeatureStore(self.workspace, self.retriever_id, kind)
+
+    def shorter_checkpoints(self) -> list[Path]:
+        """The checkpoint folders of finished runs that this one may go on from."""
+        others = RunFolder.all_in(self.workspace) if self.lineage_id else []
+        kin = [folder for folder in others if folder.seed == self.job.seed and folder != self.folder]
+        return [folder.checkpoints for folder in kin if folder.lineage() == self.lineage_id]
 
     def local_files(self) -> list[str]:
         """A sample of the paths that a worker will open."""

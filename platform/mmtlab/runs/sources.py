@@ -6,7 +6,7 @@ from pathlib import Path
 
 from mmtlab.corpus.digests import Digests
 from mmtlab.corpus.masking import Masker
-from mmtlab.corpus.rows import Corpus, read_corpus
+from mmtlab.corpus.rows import Corpus, Row, read_corpus
 from mmtlab.errors import InputError
 from mmtlab.files import fingerprint, visible_files
 from mmtlab.job.data import Data
@@ -35,13 +35,23 @@ def read_sources(data: Data, with_images: bool, digests: Digests, cache: Path) -
         corpus=corpus,
         masker=Masker.of(data.mask),
         images=images,
-        text_ids={split: fingerprint([(row.source, row.target, row.wrong) for row in rows]) for split, rows in splits},
+        text_ids={split: _text_id(corpus.training if split == "train" else rows) for split, rows in splits},
         row_ids={
             split: fingerprint([row._replace(image=None) for row in rows], corpus.lines[split])
             for split, rows in splits
         },
         image_ids={split: fingerprint(keys) for split, keys in images.keys.items()} if images else {},
     )
+
+
+def _text_id(rows: list[Row]) -> str:
+    """A row's weight and direction count only where they are not the plain ones, so that stored ids still hold."""
+
+    def seen(row: Row) -> tuple[object, ...]:
+        more = (row.weight, row.reverse, row.whole_source)
+        return row.source, row.target, row.wrong, *(() if more == (1, False, None) else more)
+
+    return fingerprint(list(map(seen, rows)))
 
 
 def ready_feature_ids(vision: Vision, corpus: Corpus, digests: Digests) -> dict[str, str]:

@@ -54,13 +54,17 @@ def _decode_split(
     is_contrastive = rows[0].wrong is not None
 
     def best(shown: Pictures | None) -> list[list[int]]:
-        found = search([(network, shown)], source, settings.beam, settings.length_penalty, advance)
+        found = search(
+            [(network, shown)], source, settings.beam, settings.length_penalty, advance, guidance=settings.guidance
+        )
         return [hypotheses[0].tokens for hypotheses in found]
 
     def accuracy(shown: Pictures | None) -> float:
         right = Sentences(vocabulary.encode_target([row.target for row in rows]), device)
         wrong = Sentences(vocabulary.encode_target([row.wrong or "" for row in rows]), device)
-        return contrastive_accuracy(network, Examples(source, right, shown), Examples(source, wrong, shown))
+        return contrastive_accuracy(
+            network, Examples(source, right, shown), Examples(source, wrong, shown), settings.guidance
+        )
 
     tokens = best(pictures)
     probes, probes_contrastive = defaultdict(list), defaultdict(list)

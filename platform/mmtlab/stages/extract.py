@@ -14,12 +14,12 @@ from mmtlab.engines.resources import Demand
 from mmtlab.engines.worker import Worker
 from mmtlab.job.settings import Vision
 from mmtlab.runs.run import Run, changed_since_planning, one_seed_each, require_unchanged
-from mmtlab.stages.imagine import drawn_images, prompts_of, text_key
+from mmtlab.stages.imagine import drawn_images, prompts_of, text_key, translate_prompts
+from mmtlab.vision.kinds import TEXT, UNIT_EMBEDDING, gate_kind
 from mmtlab.vision.store import LABEL, FeatureStore
 from mmtlab.workspace import Workspace
 
 SHARD = 256  # images or sentences
-TEXT = "text"
 
 
 class Shard(NamedTuple):
@@ -71,10 +71,17 @@ def extractions(runs: Sequence[Run]) -> list[Extraction]:
             images |= image_set.paths
         want(run, job.vision.encoder, run.features, images)
         if job.uses_gate:
-            prompts = {text_key(prompt): prompt for split in run.corpus.splits for prompt in prompts_of(run, split)}
-            want(run, job.gate.encoder, run.gate_vectors(job.gate.image_kind), images)
-            want(run, job.gate.encoder, run.gate_vectors(TEXT), prompts)
+            want(run, job.gate.encoder, run.gate_vectors(gate_kind(job.gate)), images)
+            want(run, job.gate.encoder, run.gate_vectors(TEXT), _prompts(run))
+        if job.retriever and run.real:
+            pool = {key: run.real.paths[key] for key in run.real.keys["train"]}
+            want(run, job.retriever, run.retriever_vectors(UNIT_EMBEDDING), pool)
+            want(run, job.retriever, run.retriever_vectors(TEXT), _prompts(run))
     return list(by_encoder.values())
+
+
+def _prompts(run: Run) -> dict[str, str]:
+    return {text_key(prompt): prompt for split in run.corpus.splits for prompt in prompts_of(run, split)}
 
 
 def extract(runs: Sequence[Run], engine: Engine, demand: Demand) -> int:
@@ -82,9 +89,11 @@ def extract(runs: Sequence[Run], engine: Engine, demand: Demand) -> int:
     count = 0
     for extraction in extractions(runs):
         workspace = extraction.workspace
+        if not extraction.missing():  # so it never waits for another job's use of the same encoder
+            continue
         with workspace.holding(f"extract-{extraction.encoder_id}", f"the features of {extraction.settings.encoder}"):
             shards = extraction.missing()
-            if not shards:
+            if not shards:  # that job made them
                 continue
             label = workspace.root / "features" / extraction.encoder_id / LABEL
             workspace.write_json(label, {"model": extraction.settings.encoder})
@@ -96,6 +105,16 @@ def extract(runs: Sequence[Run], engine: Engine, demand: Demand) -> int:
                     bar.update(done)
                     count += done
     return count
+
+
+def extract_for_retrieval(runs: Sequence[Run], engine: Engine, demand: Demand) -> int:
+    """A retriever searches by features, so its job's images are encoded, once for all its methods, before imagining."""
+    retrieving = [run for run in one_seed_each(runs) if run.retriever_id]
+    for run in retrieving:
+        translate_prompts(run)
+    retrievers = {run.retriever_id for run in retrieving}
+    sharing = [run for run in runs if run.encoder_id in retrievers and not run.job.uses_drawn]
+    return extract([*retrieving, *sharing], engine, demand)
 
 
 class ExtractionActor:
@@ -118,7 +137,7 @@ class ExtractionActor:
         if shard.kinds == (TEXT,):
             outputs = {TEXT: self.encoder.texts(shard.sources)}
         else:
-            outputs = self.encoder.images([self._file(path) for path in shard.sources], self.batch)
+            outputs = self.encoder.images([self._file(path) for path in shard.sources], shard.kinds, self.batch)
             for key, path in zip(shard.keys, shard.sources, strict=True):
                 if Path(path).is_absolute() and content_key(path) != key:
                     raise changed_since_planning(path)

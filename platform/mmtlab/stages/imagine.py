@@ -16,6 +16,7 @@ from mmtlab.errors import RunError
 from mmtlab.files import fingerprint
 from mmtlab.job.settings import Imagine
 from mmtlab.runs.run import ImageSet, Run, one_seed_each, require_unchanged
+from mmtlab.vision.kinds import TEXT, UNIT_EMBEDDING
 from mmtlab.vision.recipes import prompt_of, recipe_of
 from mmtlab.vision.store import LABEL
 from mmtlab.workspace import Workspace
@@ -58,9 +59,11 @@ def text_key(prompt: str) -> str:
 
 def prompts_of(run: Run, split: str) -> list[str]:
     """Prompts come from the masked source alone. Until a prompter has translated it, the source stands in."""
-    sentences = [row.source for row in run.corpus.splits[split]]
+    rows = run.corpus.splits[split]
+    sentences = [row.source for row in rows]
     if run.prompter and (translations := run.workspace.read_json(_prompts_file(run, run.prompter))):
-        sentences = translations[split]
+        # A reversed row's source is in the prompts' language already.
+        sentences = [row.source if row.reverse else text for row, text in zip(rows, translations[split], strict=True)]
     return [prompt_of(sentence, run.job.data.tokenized) for sentence in sentences]
 
 
@@ -195,16 +198,30 @@ def _captioned(run: Run, split: str) -> list[tuple[str, str]]:
 def _places_files(run: Run) -> dict[str, Path]:
     """For each split, the file that holds each row's place among the training rows."""
     pool_id, folder = fingerprint(_captioned(run, "train")), run.workspace.root / "images/retrieval"
+    if run.retriever_id:  # it searches with the prompts, which these decide
+        pool_id = fingerprint(
+            pool_id, run.retriever_id, run.job.data.tokenized, run.prompter and run.prompter.settings_id
+        )
     return {split: folder / f"{fingerprint(pool_id, _captioned(run, split))}.json" for split in run.corpus.splits}
 
 
 def _retrieve(run: Run) -> None:
     for split, file in _places_files(run).items():
         if not run.workspace.read_json(file):
-            from mmtlab.vision.retrieval import retrieve
+            run.workspace.write_json(file, {"places": _nearest(run, split)}, indent=None)
 
-            places = retrieve(_captioned(run, split), _captioned(run, "train"))
-            run.workspace.write_json(file, {"places": places}, indent=None)
+
+def _nearest(run: Run, split: str) -> list[int]:
+    """Each row's place among the training rows. A retriever's vectors must be in the store."""
+    from mmtlab.vision.retrieval import by_caption, by_similarity
+
+    if not run.retriever_id:
+        return by_caption(_captioned(run, split), _captioned(run, "train"))
+    assert run.real
+    pool = run.real.keys["train"]
+    prompts = run.retriever_vectors(TEXT).table([text_key(prompt) for prompt in prompts_of(run, split)])
+    images = run.retriever_vectors(UNIT_EMBEDDING).table(pool)
+    return by_similarity(prompts.whole().numpy(), run.real.keys[split], images.whole().numpy(), pool)
 
 
 def _retrieved(run: Run) -> ImageSet | None:

@@ -3,6 +3,7 @@
 import numpy as np
 import torch
 
+from mmtlab.corpus.rows import Row
 from mmtlab.corpus.subwords import MAX_TOKENS, Vocabulary
 from mmtlab.errors import InputError
 from mmtlab.files import fingerprint, write_text
@@ -10,9 +11,9 @@ from mmtlab.job.settings import Job
 from mmtlab.model.batch import Examples, Sentences
 from mmtlab.model.folder import load_vocabulary
 from mmtlab.runs.run import Run
-from mmtlab.stages.extract import TEXT
 from mmtlab.stages.imagine import drawn_images, prompts_of, text_key
 from mmtlab.vision.gate import GateVectors
+from mmtlab.vision.kinds import TEXT, gate_kind
 from mmtlab.vision.pictures import Pictures
 from mmtlab.vision.table import FeatureTable, ready_features
 
@@ -30,26 +31,47 @@ def job_here(run: Run) -> Job:
 
 
 def vocabulary_of(run: Run) -> Vocabulary:
-    return load_vocabulary(run.job.pretrained, run.job.data.source, run.workspace.fetch(run.vocabulary_folder))
+    data = run.job.data
+    return load_vocabulary(run.job.pretrained, data.source, data.target, run.workspace.fetch(run.vocabulary_folder))
 
 
 def examples_of(
-    run: Run, split: str, vocabulary: Vocabulary, pictures: Pictures | None, device: torch.device
+    rows: list[Row], vocabulary: Vocabulary, pictures: Pictures | None, device: torch.device, trains: bool = False
 ) -> Examples:
-    """A split's token ids on the device. Training pairs that are too long are left out."""
-    rows = run.corpus.splits[split]
-    sources = vocabulary.encode_source([row.source for row in rows])
-    targets = vocabulary.encode_target([row.target for row in rows])
-    kept = list(range(len(rows)))
-    if split == "train":
-        kept = [row for row in kept if max(len(sources[row]), len(targets[row])) <= MAX_TOKENS]
-    if not kept:
+    """The rows' token ids on the device. `pictures` has the first rows'. Training leaves over-long pairs out."""
+    sources, targets, starts = _encoded(rows, vocabulary)
+    kept = np.arange(len(rows))
+    if trains:
+        kept = kept[
+            [max(len(source), len(target)) <= MAX_TOKENS for source, target in zip(sources, targets, strict=True)]
+        ]
+    if not len(kept):
         raise InputError(f"Every training pair is over the limit of {MAX_TOKENS} subwords.")
+    weights = np.array([row.weight for row in rows])[kept]
     return Examples(
-        Sentences([sources[row] for row in kept], device),
-        Sentences([targets[row] for row in kept], device),
-        pictures.rows(kept) if pictures else None,
+        source=Sentences([sources[row] for row in kept], device),
+        target=Sentences([targets[row] for row in kept], device),
+        pictures=pictures.rows(kept[kept < len(pictures.identity)]) if pictures else None,
+        weights=weights if (weights != 1).any() else None,
+        starts=starts[kept] if (starts != vocabulary.start).any() else None,
     )
+
+
+def _encoded(rows: list[Row], vocabulary: Vocabulary) -> tuple[list[list[int]], list[list[int]], np.ndarray]:
+    """Each row's source, target and first input to the decoder, by the vocabulary of its direction."""
+    sources: list[list[int]] = [[]] * len(rows)
+    targets: list[list[int]] = [[]] * len(rows)
+    starts = np.empty(len(rows), np.int64)
+    for reverse in {row.reverse for row in rows}:
+        own = vocabulary.reversed() if reverse else vocabulary
+        places = [place for place, row in enumerate(rows) if row.reverse == reverse]
+        own_sources = own.encode_source([rows[place].source for place in places])
+        own_targets = own.encode_target([rows[place].target for place in places])
+        for place, source, target in zip(places, own_sources, own_targets, strict=True):
+            sources[place] = source
+            targets[place] = target
+        starts[places] = own.start
+    return sources, targets, starts
 
 
 def pictures_of(run: Run, split: str) -> Pictures | None:
@@ -74,7 +96,7 @@ def _stored_pictures(run: Run, split: str) -> Pictures:
     tables = [run.features.table(some) for some in keys]
     vectors = None
     if job.uses_gate:
-        real, drawn = (run.gate_vectors(job.gate.image_kind).table(some).whole() for some in keys)
+        real, drawn = (run.gate_vectors(gate_kind(job.gate)).table(some).whole() for some in keys)
         sentences = [text_key(prompt) for prompt in prompts_of(run, split)]
         vectors = GateVectors(real, drawn, run.gate_vectors(TEXT).table(sentences).whole())
     second = tables[1] if len(tables) == 2 else None

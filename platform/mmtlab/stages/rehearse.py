@@ -8,12 +8,15 @@ from PIL import Image
 
 from mmtlab.engines.worker import Worker
 from mmtlab.errors import InputError, RunError
-from mmtlab.model.folder import Card, build_network
+from mmtlab.model.card import Card
+from mmtlab.model.folder import build_network
 from mmtlab.runs.results import Rehearsal
 from mmtlab.runs.run import Run
+from mmtlab.stages.extract import Extraction, extractions
 from mmtlab.stages.inputs import examples_of, job_here, pictures_of, vocabulary_of
 from mmtlab.training import rehearsal
 from mmtlab.vision.encoders import load_encoder
+from mmtlab.vision.kinds import TEXT
 from mmtlab.vision.pictures import Pictures
 from mmtlab.vision.table import FeatureTable
 
@@ -36,13 +39,13 @@ def rehearse(run: Run, worker: Worker) -> Rehearsal:
 
 def _rehearse(run: Run, device: torch.device) -> Rehearsal:
     job, vocabulary = job_here(run), vocabulary_of(run)
-    shapes = _output_shapes(job.vision.encoder, device) if run.encoder_id else {}
-    gate_shapes = {}
-    if job.uses_gate:
-        gate_shapes = shapes if run.gate_id == run.encoder_id else _output_shapes(job.gate.encoder, device)
-    pictures = _random_pictures(run, shapes[run.features.kind]) if run.encoder_id else pictures_of(run, "train")
-    examples = examples_of(run, "train", vocabulary, pictures, device)
-    card = Card.of(job, run.masker, pictures.real.width if pictures else None)
+    shapes = {each.encoder_id: _output_shapes(each, device) for each in extractions([run])}
+    if run.encoder_id:
+        pictures: Pictures | None = _random_pictures(run, shapes[run.encoder_id][run.features.kind])
+    else:
+        pictures = pictures_of(run, "train")
+    examples = examples_of(run.corpus.training, vocabulary, pictures, device, trains=True)
+    card = Card.of(job, run.masker, pictures.real.width if pictures else None, run.text_path)
     network = build_network(card, vocabulary, pretrained_weights=False).to(device)
     footprint = rehearsal.rehearse(job, network, examples)
     return Rehearsal(
@@ -51,16 +54,17 @@ def _rehearse(run: Run, device: torch.device) -> Rehearsal:
         peak_bytes=footprint.peak_bytes,
         model_bytes=footprint.model_bytes,
         checkpoint_bytes=footprint.checkpoint_bytes,
-        feature_shapes={key: value for key, value in ((run.encoder_id, shapes), (run.gate_id, gate_shapes)) if key},
+        kept_bytes=footprint.kept_bytes,
+        feature_shapes=shapes,
     )
 
 
-def _output_shapes(name: str, device: torch.device) -> dict[str, tuple[int, ...]]:
-    """The shape of each kind of output that the encoder gives for one image."""
-    encoder = load_encoder(name, device, random_weights=True)
-    with torch.inference_mode():
-        pixels = encoder.pixels(Image.new("RGB", (64, 64)))[None]  # (1, 3, height, width)
-        outputs = encoder.features(pixels.to(device, encoder.dtype))
+def _output_shapes(extraction: Extraction, device: torch.device) -> dict[str, tuple[int, ...]]:
+    """The shape of each kind of output that is wanted of the encoder, for one image or sentence."""
+    encoder = load_encoder(extraction.settings.encoder, device, random_weights=True)
+    outputs = encoder.images([Image.new("RGB", (64, 64))], extraction.wanted.keys() - {TEXT})
+    if TEXT in extraction.wanted:
+        outputs[TEXT] = encoder.texts(["a"])
     return {kind: tuple(values.shape[1:]) for kind, values in outputs.items()}
 
 

@@ -25,11 +25,14 @@ def score(run: Run, decoded: Mapping[str, Decoded]) -> Results:
     job, log = run.job, run.folder.training()
     assert log
     scorer = scorer_of(job)
-    words = WordCheck(run.corpus.splits["train"], job.evaluate.words)
+    shared_words = WordCheck(run.corpus.training_like("valid"), job.evaluate.words)
     drawn = drawn_images(run)
     scores, probes, translations = {}, {}, {}
     for split, written in decoded.items():
         rows = run.corpus.splits[split]
+        words = shared_words
+        if split in run.corpus.own_masks:
+            words = WordCheck(run.corpus.training_like(split), job.evaluate.words)
         sources = [row.source for row in rows]
         references = [row.references for row in rows]
         scores[split] = Scores(
@@ -65,7 +68,9 @@ def score(run: Run, decoded: Mapping[str, Decoded]) -> Results:
         settings=run.settings,
         settings_id=run.settings_id,
         controls=dict(run.controls),
-        search=Search(beam=job.evaluate.beam, length_penalty=job.evaluate.length_penalty),
+        search=Search(
+            beam=job.evaluate.beam, length_penalty=job.evaluate.length_penalty, guidance=job.evaluate.guidance
+        ),
         scorer=Scoring(**asdict(scorer)),
         protocol=_protocol(run),
         evaluation=run.evaluation_id,
@@ -92,18 +97,24 @@ def _notes(run: Run, training: Training, diagnostics: Mapping[str, Distribution]
     if dropped := [split for split, reasons in corpus.left_out.items() if "no image" in reasons]:
         kept = ", ".join(f"{split} {len(corpus.splits.get(split, []))} of {corpus.lines[split]}" for split in dropped)
         notes.append(f"Only rows with an image were kept ({kept}), so scores are not comparable with published ones.")
-    if run.masker.hides:
-        changed = ", ".join(f"{split} {corpus.masked[split]} of {len(rows)}" for split, rows in corpus.splits.items())
+    if corpus.text_only and run.job.multimodal:
+        notes.append(f"{len(corpus.text_only):,} training row(s) name no image, and trained the text path.")
+    if masked := [split for split in corpus.splits if split in corpus.masked]:
+        changed = ", ".join(f"{split} {corpus.masked[split]} of {len(corpus.splits[split])}" for split in masked)
         notes.append(f"The source was masked. Rows changed: {changed}.")
     if run.job.multimodal and run.job.vision.random_weights:
         notes.append(f"The image encoder of {method} has random weights.")
     unrelated, gate = diagnostics.get("cosine_unrelated_after_ot"), diagnostics.get("fusion_gate")
     if run.job.loss.ot and unrelated and unrelated.mean > 0.95:
         notes.append(f"OT has collapsed {method}'s projection: unrelated images have cosine {unrelated.mean:.2f}.")
+    if wins := diagnostics.get("gate_true_over_false"):
+        from mmtlab.vision.gate import telling_apart  # it imports PyTorch, as any multimodal job has by now
+
+        notes.append(f"{method}: {telling_apart(wins.mean)}")
     if gate and gate.p95 < 0.01:
         notes.append(f"The learnt gate of {method} has closed, so almost nothing of the image passes.")
     unfit = sum(count for reason, count in corpus.left_out.get("train", {}).items() if reason != "no image")
-    unfit += len(corpus.splits["train"]) - training.rows
+    unfit += len(corpus.training) - training.rows
     if unfit:
         notes.append(f"{unfit} empty or over-long training pair(s) were left out.")
     return notes
@@ -112,6 +123,8 @@ def _notes(run: Run, training: Training, diagnostics: Mapping[str, Distribution]
 def _protocol(run: Run) -> str | None:
     """The corpus and languages, if the data and the scoring are those of the published tables."""
     job, data = run.job, run.job.data
-    changed = data.train or run.masker.hides or job.pretrained or not data.tokenized or job.evaluate.tokenizer
+    other_rows = any(not split.is_of_the_jobs_corpus or split.split != "train" for split in data.train)
+    other_start = job.pretrained or job.train.init_from
+    changed = other_rows or other_start or run.masker.hides or not data.tokenized or job.evaluate.tokenizer
     partial = any("no image" in reasons for reasons in run.corpus.left_out.values())
     return None if changed or partial else f"{data.corpus} {data.source}-{data.target}"

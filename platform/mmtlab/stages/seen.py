@@ -16,7 +16,7 @@ def sentences_seen(corpus: Corpus, split: str) -> list[bool]:
         source = row.source.casefold()
         return {(source, row.hidden), *((source, reference.casefold()) for reference in row.references)}
 
-    known = {key for row in corpus.splits["train"] for key in keys(row)}
+    known = {key for row in corpus.training_like(split) for key in keys(row)}
     return [bool(keys(row) & known) for row in corpus.splits[split]]
 
 

@@ -14,10 +14,12 @@ def task_of(run: Run, decodes: bool) -> Task[dict[str, Decoded]]:
     settings = run.job.train
     if run.folder.trained:  # decoding takes one worker
         settings = settings.model_copy(update={"workers": 1})
-    return Task(run.label, partial(train_and_decode, run, decodes, ()), Demand.of(settings))
+    return Task(run.label, partial(train_and_decode, run, decodes, None), Demand.of(settings))
 
 
-def train_and_decode(run: Run, decodes: bool, rungs: Sequence[Rung], worker: Worker) -> dict[str, Decoded] | None:
+def train_and_decode(
+    run: Run, decodes: bool, rungs: Sequence[Rung] | None, worker: Worker
+) -> dict[str, Decoded] | None:
     """Returns the translations by split on the first worker, and None on the others."""
     from torch import distributed
 

@@ -8,29 +8,39 @@ import torch
 from mmtlab.corpus.subwords import Vocabulary
 from mmtlab.engines.worker import Worker
 from mmtlab.evaluation.diagnostics import distribution
-from mmtlab.model.folder import Card, build_network, save_model
+from mmtlab.files import write_json
+from mmtlab.model.folder import CASING, save_model
 from mmtlab.model.search import search
 from mmtlab.runs.events import ReachedRung, Rung
 from mmtlab.runs.results import TrainingLog
 from mmtlab.runs.run import Run, require_unchanged
 from mmtlab.stages.inputs import examples_of, job_here, pictures_of, vocabulary_of
+from mmtlab.stages.network import card_of, first_network, with_targets
 from mmtlab.stages.score import scorer_of
 from mmtlab.training.loop import Trainer
 
 
-def train(run: Run, worker: Worker, rungs: Sequence[Rung] = ()) -> None:
-    """Train, or go on training, and save the model. At each of a sweep's `rungs`, a score goes out as an event."""
+def train(run: Run, worker: Worker, rungs: Sequence[Rung] | None = None) -> None:
+    """Train, or go on training, and save the model. A sweep's trial has `rungs`, and sends a score out at each."""
     job, vocabulary, device = job_here(run), vocabulary_of(run), worker.device
-    training_rows = examples_of(run, "train", vocabulary, pictures_of(run, "train"), device)
-    validation_rows = examples_of(run, "valid", vocabulary, pictures_of(run, "valid"), device)
-    pictures = training_rows.pictures
-    card = Card.of(job, run.masker, pictures.real.width if pictures else None)
-    torch.manual_seed(job.seed)
-    network = build_network(card, vocabulary).to(device)
+    pictures = pictures_of(run, "train")
+    card = card_of(run, job, pictures.real.width if pictures else None)
+    rows = with_targets(run, card, vocabulary, device)
+    training_rows = examples_of(rows, vocabulary, pictures, device, trains=True)
+    validation_rows = examples_of(run.corpus.splits["valid"], vocabulary, pictures_of(run, "valid"), device)
+    network = first_network(run, card, vocabulary).to(device)
     require_unchanged(run.workspace, run.local_digests)
-    checkpoints = run.folder.checkpoints
-    trainer = Trainer(job, network, training_rows, validation_rows, run.workspace, checkpoints, worker.gpu_share)
-    coming = list(rungs)
+    trainer = Trainer(
+        job,
+        network,
+        training_rows,
+        validation_rows,
+        run.workspace,
+        run.folder.checkpoints,
+        worker.gpu_share,
+        shorter=run.shorter_checkpoints() if rungs is None else [],  # a trial must pass its rungs
+    )
+    coming = list(rungs or [])
 
     def validated(update: int, nll: float) -> None:
         if not job.train.warmup_updates(trainer.total) <= update < trainer.total:
@@ -52,12 +62,20 @@ def train(run: Run, worker: Worker, rungs: Sequence[Rung] = ()) -> None:
     prompter = run.prompter.folder.fetch_model() if run.prompter else None
     with run.folder.writing_model(log) as partial:
         save_model(partial, card, vocabulary, network, prompter)
-    trainer.checkpoints.clear()
+        if casing := (run.workspace.read_json(run.casing_file) or {}).get("casing"):
+            write_json(partial / CASING, casing, indent=None)
+    if run.lineage_id and rungs is None:
+        trainer.keep_ending()
+        run.folder.write_lineage(run.lineage_id)
+    else:
+        trainer.checkpoints.clear()
 
 
 def _greedy_bleu(run: Run, trainer: Trainer, vocabulary: Vocabulary) -> float:
     members = [(trainer.network, trainer.valid.pictures)]
-    found = search(members, trainer.valid.source, 1, run.job.evaluate.length_penalty)
+    found = search(
+        members, trainer.valid.source, 1, run.job.evaluate.length_penalty, guidance=run.job.evaluate.guidance
+    )
     hypotheses = vocabulary.decode([best[0].tokens for best in found])
     return scorer_of(run.job)(hypotheses, [row.references for row in run.corpus.splits["valid"]])["bleu"]
 

@@ -23,6 +23,7 @@ INPUT_KEYS = (
     "gate.pooled",
     "fusion.module",
     "pretrained.",
+    "train.init_from",
 )
 VALID_ONLY = ["data.only_tests=[]", "evaluate.probes=[]", "evaluate.shuffles=1", "evaluate.metrics=[bleu]"]
 

@@ -8,13 +8,13 @@ import numpy as np
 from mmtlab.job.settings import Train
 from mmtlab.model.batch import Shape
 
-BUCKETS = 8
+BUCKETS = 8  # for the rows with an image, and as many for those without
 PIECE_TOKENS = 2048  # the most that a lane takes at a time; smaller pieces cost more for each token
 
 
 class MicroBatch(NamedTuple):
     rows: np.ndarray
-    shape: Shape  # its bucket's: one of at most BUCKETS, so that each can be one CUDA graph
+    shape: Shape  # its bucket's: there are few, so that each can be one CUDA graph
 
 
 def bucket_limits(lengths: np.ndarray, buckets: int = BUCKETS) -> np.ndarray:
@@ -33,34 +33,47 @@ def bucket_limits(lengths: np.ndarray, buckets: int = BUCKETS) -> np.ndarray:
 
 class Bucket(NamedTuple):
     rows: np.ndarray
+    taken: int  # rows in an epoch, which weights may make more or fewer
     micro_batches: int
     shape: Shape
 
 
 class BatchPlan:
-    def __init__(self, source: np.ndarray, target: np.ndarray, settings: Train, seed: int) -> None:
+    def __init__(
+        self,
+        source: np.ndarray,
+        target: np.ndarray,
+        settings: Train,
+        seed: int,
+        weights: np.ndarray | None = None,
+        with_images: int = 0,
+    ) -> None:
+        """`source` and `target` are lengths. The first `with_images` rows never share a micro-batch with the rest."""
         self.source = source
         self.target = target
         self.seed = seed
+        self.weights = weights
         self.per_update = micro_batches(settings)
         tokens = settings.tokens_per_update // self.per_update
         self.pieces_per_micro_batch = _pieces(tokens)
         lengths = np.maximum(source, target)
-        limits = bucket_limits(lengths)
-        bucket_of = np.searchsorted(limits, lengths)
         self.buckets: list[Bucket] = []
-        for index, limit in enumerate(limits):
-            rows = np.flatnonzero(bucket_of == index)
-            most_rows = min(max(1, tokens // limit), settings.batch_sentences or len(rows))
-            batches = math.ceil(len(rows) / most_rows)
-            shape = Shape(math.ceil(len(rows) / batches), int(source[rows].max()), int(target[rows].max()))
-            self.buckets.append(Bucket(rows, batches, shape))
+        for kind in filter(len, np.split(np.arange(len(lengths)), [with_images])):
+            limits = bucket_limits(lengths[kind])
+            bucket_of = np.searchsorted(limits, lengths[kind])
+            for index, limit in enumerate(limits):
+                rows = kind[bucket_of == index]
+                taken = len(rows) if weights is None else max(1, round(weights[rows].sum()))
+                most_rows = min(max(1, tokens // limit), settings.batch_sentences or taken)
+                batches = math.ceil(taken / most_rows)
+                shape = Shape(math.ceil(taken / batches), int(source[rows].max()), int(target[rows].max()))
+                self.buckets.append(Bucket(rows, taken, batches, shape))
         self.updates_per_epoch = math.ceil(sum(bucket.micro_batches for bucket in self.buckets) / self.per_update)
 
     def of_each_shape(self) -> list[MicroBatch]:
         """Each bucket's longest rows as a micro-batch. Those with the most rows, and so the most images, come first."""
         micros = [
-            MicroBatch(rows[np.argsort(self.target[rows])[-shape.rows :]], shape) for rows, _, shape in self.buckets
+            MicroBatch(rows[np.argsort(self.target[rows])[-shape.rows :]], shape) for rows, *_, shape in self.buckets
         ]
         return sorted(micros, key=lambda micro: micro.shape.rows, reverse=True)
 
@@ -70,15 +83,24 @@ class BatchPlan:
         return np.array_split(rows, min(self.pieces_per_micro_batch, len(rows)))
 
     def epoch(self, number: int) -> list[list[MicroBatch]]:
-        """The epoch's updates. Each row is in exactly one micro-batch."""
+        """The epoch's updates. Without weights, each row is in exactly one micro-batch."""
         rng = np.random.default_rng([self.seed, number])
         batches = []
-        for rows, count, shape in self.buckets:
+        for rows, taken, count, shape in self.buckets:
             rows = rng.permutation(rows)
+            if self.weights is not None:
+                rows = rng.permutation(_sample(rows, self.weights[rows], taken, rng))
             rows = rows[np.argsort(self.target[rows], kind="stable")]  # a CPU then skips most of the padding
             batches += [MicroBatch(part, shape) for part in np.array_split(rows, count)]
         batches = [batches[index] for index in rng.permutation(len(batches))]
         return [batches[start : start + self.per_update] for start in range(0, len(batches), self.per_update)]
+
+
+def _sample(rows: np.ndarray, weights: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+    """`count` rows at even steps along their summed weights, so that each comes about as often as its weight."""
+    ends = weights.cumsum()
+    steps = (np.arange(count) + rng.random()) * ends[-1] / count
+    return rows[np.searchsorted(ends, steps)]
 
 
 def micro_batches(settings: Train) -> int:

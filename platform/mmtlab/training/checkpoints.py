@@ -1,6 +1,8 @@
 """Checkpoints to resume from, and the validated snapshots that the final model is averaged from."""
 
 import json
+import shutil
+from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -39,18 +41,28 @@ class Checkpoints:
         self.writer = ThreadPoolExecutor(1)
         self.writing: list[Future[None]] = []
 
-    def restore(self) -> Progress:
-        """Go on from the newest checkpoint that is whole and has its snapshots, or else from the start."""
-        saved = [file for file in self.workspace.files(self.folder) if file.name.startswith("update-")]
-        for file in reversed(saved):
+    def restore(self, shorter: Sequence[Path] = (), total: int = 0, copies: bool = True) -> Progress:
+        """Go on from the newest checkpoint that is whole and has its snapshots, or else from the start.
+
+        One of a `shorter` training serves if it is within `total` updates. With `copies`, its snapshots come here.
+        """
+        own = self._saved_in(self.folder)
+        others = [file for folder in shorter for file in self._saved_in(folder) if _update_of(file) <= total]
+        for file in [*reversed(own), *sorted(others, key=_update_of, reverse=True)]:
             if not self.workspace.is_whole(file):
                 continue
             progress = Progress(**json.loads(self._read(file, {})["progress"]))
-            if all(map(self.workspace.is_whole, self._snapshots(progress))):
-                self._read(file, self.step.state)
-                self.step.count.fill_(progress.update)
-                return progress
-        if saved:
+            snapshots = {file.with_name(mine.name): mine for mine in self._snapshots(progress)}
+            if not all(map(self.workspace.is_whole, snapshots)):
+                continue
+            self._read(file, self.step.state)
+            self.step.count.fill_(progress.update)
+            for theirs, mine in snapshots.items():
+                if copies and theirs != mine:
+                    with self.workspace.writing(mine) as partial:
+                        shutil.copyfile(self.workspace.fetch(theirs), partial)
+            return progress
+        if own:
             say(f"The checkpoint in {self.workspace.url(self.folder)} is damaged, so training starts again.")
         return Progress()
 
@@ -80,6 +92,9 @@ class Checkpoints:
         """Block until at most `pending` writes are left, and raise the error of any that failed."""
         while len(self.writing) > pending or (self.writing and self.writing[0].done()):
             self.writing.pop(0).result()
+
+    def _saved_in(self, folder: Path) -> list[Path]:
+        return [file for file in self.workspace.files(folder) if file.name.startswith("update-")]
 
     def _path(self, kind: str, update: int) -> Path:
         return self.folder / f"{kind}-{update:09d}.safetensors"
@@ -125,3 +140,7 @@ class Checkpoints:
         checkpoint.result()
         for file in {*self.workspace.files(self.folder), *self.folder.iterdir()} - keep:
             self.workspace.remove(file)
+
+
+def _update_of(checkpoint: Path) -> int:
+    return int(checkpoint.stem.partition("-")[2])

@@ -25,7 +25,7 @@ class Graphs:
     def __init__(self, backward: Callable[[Batch, Tensor], None], batches: Sequence[Batch], scales: Tensor) -> None:
         """`batches` has one of each shape. With the largest first, the others fit into the blocks that it leaves."""
         self.scales = scales.clone()
-        self.recordings: dict[tuple[torch.Size, torch.Size], Recording] = {}
+        self.recordings: dict[tuple[torch.Size, ...], Recording] = {}
         stream = torch.cuda.Stream()
         stream.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(stream):
@@ -38,11 +38,15 @@ class Graphs:
             graph = torch.cuda.CUDAGraph()
             with torch.cuda.graph(graph, pool=pool, stream=stream, capture_error_mode="thread_local"):
                 backward(batch, self.scales)
-            self.recordings[batch.source.shape, batch.target.shape] = Recording(graph, batch)
+            self.recordings[_shapes(batch)] = Recording(graph, batch)
 
     def replay(self, batch: Batch, scales: Tensor) -> None:
-        recording = self.recordings[batch.source.shape, batch.target.shape]
+        recording = self.recordings[_shapes(batch)]
         for recorded, fresh in zip(recording.batch.tensors(), batch.tensors(), strict=True):
             recorded.copy_(fresh)
         self.scales.copy_(scales)
         recording.graph.replay()
+
+
+def _shapes(batch: Batch) -> tuple[torch.Size, ...]:
+    return tuple(tensor.shape for tensor in batch.tensors())

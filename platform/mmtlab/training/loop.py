@@ -2,8 +2,10 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from copy import deepcopy
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -12,12 +14,12 @@ from torch import Tensor, distributed
 
 from mmtlab.errors import RunError
 from mmtlab.job.settings import Job, Train
+from mmtlab.lanes import Lanes, open_lanes
 from mmtlab.model.batch import Examples, by_length
 from mmtlab.model.network import Network
-from mmtlab.model.objective import TERMS, sentence_nll
+from mmtlab.model.objective import sentence_nll
 from mmtlab.training.batching import PIECE_TOKENS
 from mmtlab.training.checkpoints import Checkpoints
-from mmtlab.training.lanes import Lanes, open_lanes
 from mmtlab.training.residency import place_features
 from mmtlab.training.results import Fitted, Trained
 from mmtlab.training.step import Step
@@ -26,6 +28,7 @@ from mmtlab.workspace import Workspace
 
 LOG_EVERY = 50
 UNSAVED_SNAPSHOTS = 8  # only a checkpoint removes old snapshots, so one is due after this many
+KEPT_SNAPSHOT_BYTES = 256 << 20  # the most that a finished run keeps of those that it averaged
 Emit = Callable[[Trained], object]
 Validated = Callable[[int, float], object]  # given the update and its validation NLL
 
@@ -39,6 +42,11 @@ def learning_rate(update: int, total: int, settings: Train) -> float:
     return settings.lr * math.sqrt(warmup / update)
 
 
+def keeps_snapshots(step: Step, count: int) -> bool:
+    """If not, a longer training ends as an unbroken one would only once it has had `count` more validations."""
+    return count * step.weights.nbytes <= KEPT_SNAPSHOT_BYTES
+
+
 class Trainer:
     def __init__(
         self,
@@ -49,8 +57,12 @@ class Trainer:
         workspace: Workspace,
         folder: Path,
         gpu_share: float = 1.0,
+        shorter: Sequence[Path] = (),
     ) -> None:
-        """`gpu_share` is the part of the card's memory that this worker may fill."""
+        """`gpu_share` is the part of the card's memory that this worker may fill.
+
+        `shorter` are the checkpoint folders of finished trainings that differ from this one in their length alone.
+        """
         self.settings = job.train
         self.network = network
         self.device = network.device
@@ -63,8 +75,10 @@ class Trainer:
             self.step.prepare(self.updates.of_each_shape())
         self.updates.examples, self.valid = place_features([train, valid], self.device, gpu_share)
         self.checkpoints = Checkpoints(workspace, folder, self.step)
-        self.progress = self.checkpoints.restore()
+        self.progress = self.checkpoints.restore(shorter, self.total, copies=self.rank == 0)
         self.unread: list[Tensor] = []  # each update's loss terms, still on the device
+        self.ending = self.progress
+        self.last_weights = self.step.weights
 
     def fit(self, emit: Emit, validated: Validated = lambda update, nll: None) -> Fitted | None:
         """Train to the end, and leave the final weights in the first worker's network. The others return None.
@@ -76,7 +90,30 @@ class Trainer:
         emit(Trained(resumed_from, self.total, list(self.progress.history)))
         with open_lanes(self.updates.most_lanes) as lanes:
             self._train(emit, validated, lanes)
+            self.ending = deepcopy(self.progress)
+            self._close(emit, validated, lanes)
             return None if self.rank else self._finish(lanes, resumed_from)
+
+    def keep_ending(self) -> None:
+        """Leave only what a longer training goes on from. Call it after `fit`, once the model is saved."""
+        self.step.weights.copy_(self.last_weights)
+        is_small = keeps_snapshots(self.step, self.settings.average)
+        self.checkpoints.save(self.ending if is_small else replace(self.ending, recent=[]))
+        self.checkpoints.wait()
+
+    def _close(self, emit: Emit, validated: Validated, lanes: Lanes) -> None:
+        """Validate the last update if that was not due. A longer training would not, so `ending` comes before it."""
+        progress = self.progress
+        if progress.update in progress.recent:
+            return
+        started = time.monotonic()
+        if self.unread:
+            self._record()
+        elif not progress.history or progress.history[-1]["update"] != progress.update:
+            progress.history.append({"update": progress.update})
+        self._validate(progress.history[-1], validated, lanes)
+        progress.seconds += time.monotonic() - started
+        emit(Trained(progress.update, self.total, progress.history[-1:]))
 
     def _train(self, emit: Emit, validated: Validated, lanes: Lanes) -> None:
         settings, progress = self.settings, self.progress
@@ -94,7 +131,7 @@ class Trainer:
 
             now = time.monotonic()
             records = []
-            validates = progress.update % self.updates.between_validations == 0 or progress.update == self.total
+            validates = progress.update % self.updates.between_validations == 0
             unsaved += validates
             saves = self.rank == 0 and (now - saved >= settings.checkpoint_seconds or unsaved >= UNSAVED_SNAPSHOTS)
             if validates or saves or progress.update % LOG_EVERY == 0:
@@ -120,9 +157,9 @@ class Trainer:
             raise RunError(
                 f"The loss became NaN or infinite at update {first}. Try a lower train.lr or a longer warm-up."
             )
-        means = dict(zip(TERMS, terms.mean(0).tolist(), strict=True))
+        means = dict(zip(self.step.term_names, terms.mean(0).tolist(), strict=True))
         record = {"update": update, "lr": learning_rate(update, self.total, self.settings)}
-        record |= {name: means[name] for name in TERMS if name in self.step.active}
+        record |= {name: mean for name, mean in means.items() if name in self.step.active}
         self.progress.history.append(record)
         return record
 
@@ -175,6 +212,7 @@ class Trainer:
         """Take the average of the last snapshots, or the best one where that validates better."""
         progress = self.progress
         self.network.eval()
+        self.last_weights = self.step.weights.to("cpu", copy=True)
         self.step.weights.copy_(self.checkpoints.average(progress.recent))
         nll = self._valid_nll(lanes)
         chosen = progress.recent

@@ -11,13 +11,13 @@ import torch
 from torch import Tensor, distributed
 
 from mmtlab.job.settings import Job, Loss, Train
+from mmtlab.lanes import Lanes
 from mmtlab.model.batch import Batch
 from mmtlab.model.kernels import has_bf16
 from mmtlab.model.network import Network
-from mmtlab.model.objective import TERMS, Terms, objective
+from mmtlab.model.objective import Terms, objective, term_names
 from mmtlab.training.gradients import LaneGradients, Piece
 from mmtlab.training.graphs import Graphs
-from mmtlab.training.lanes import Lanes
 
 ALIGN = 64  # values; kernels want aligned weights
 
@@ -50,7 +50,8 @@ class Step:
         self.weights = torch.zeros(size, device=self.device)
         for name, view in self.named(self.weights).items():
             trained[name].data = view.copy_(trained[name].detach())
-        self.shared = torch.zeros(size + len(TERMS), device=self.device)
+        self.term_names = term_names(network)
+        self.shared = torch.zeros(size + len(self.term_names), device=self.device)
         self.weights.grad = self.shared[:size]
         self.terms = self.shared[size:]
         for name, view in self.named(self.shared).items():
@@ -128,13 +129,14 @@ class Step:
     def _backward(self, batch: Batch, scales: Tensor) -> None:
         with self.autocast():
             terms = objective(self.network, batch, scales, self.loss, fixed_shapes=self.device.type != "cpu")
-        terms["loss"].backward()
+        if terms["loss"].requires_grad:  # a frozen translator learns nothing from rows without an image
+            terms["loss"].backward()
         self._add_terms(terms)
 
     def _add_terms(self, terms: Terms) -> None:
         self.active.update(terms)
         zero = torch.zeros_like(self.terms[0])
-        self.terms += torch.stack([terms.get(name, zero).detach() for name in TERMS])
+        self.terms += torch.stack([terms.get(name, zero).detach() for name in self.term_names])
 
     def _add_gradients(self, gradients: Sequence[Tensor | None]) -> None:
         for total, gradient in zip(self.gradients, gradients, strict=True):

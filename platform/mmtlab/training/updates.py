@@ -9,7 +9,7 @@ import torch
 from mmtlab.job.settings import Job
 from mmtlab.model.batch import Examples
 from mmtlab.training.batching import BatchPlan, MicroBatch
-from mmtlab.training.gradients import Piece
+from mmtlab.training.gradients import Piece, may_compare_rows
 from mmtlab.training.step import Step, Update
 from mmtlab.vision.table import upload
 
@@ -20,8 +20,9 @@ class Updates:
         self.step = step
         self.seed = job.seed
         self.own = slice(rank, None, workers)
-        self.plan = BatchPlan(examples.source.lengths, examples.target.lengths, job.train, job.seed)
-        self.total = job.train.max_updates
+        lengths = examples.source.lengths, examples.target.lengths
+        self.plan = BatchPlan(*lengths, job.train, job.seed, examples.weights, examples.with_images)
+        self.total = job.train.max_updates if step.trained else 0
         if job.train.max_epochs:
             self.total = min(self.total, job.train.max_epochs * self.plan.updates_per_epoch)
         self.between_validations = job.train.validate_every or self.plan.updates_per_epoch
@@ -31,12 +32,20 @@ class Updates:
         """How many pieces can be under way at once."""
         if not self.step.on_lanes:
             return 1
-        micro_batches = 1 if self.step.loss.itc else len(range(self.plan.per_update)[self.own])
+        one_at_a_time = may_compare_rows(self.step.network, self.step.loss)
+        micro_batches = 1 if one_at_a_time else len(range(self.plan.per_update)[self.own])
         return max(1, micro_batches * self.plan.pieces_per_micro_batch)
 
     def of_each_shape(self) -> list[Update]:
         """An update of one micro-batch for each shape, the largest first."""
         return [self._update([micro], number=0, own=slice(None)) for micro in self.plan.of_each_shape()]
+
+    def largest(self) -> list[Update]:
+        """Of those, the first with images and the first without."""
+        first: dict[bool, MicroBatch] = {}
+        for micro in self.plan.of_each_shape():
+            first.setdefault(micro.rows[0] < self.examples.with_images, micro)
+        return [self._update([micro], number=0, own=slice(None)) for micro in first.values()]
 
     def after(self, done: int) -> Iterator[Update]:
         """The updates still to make. For a GPU, a thread gathers each one's features during the one before."""

@@ -1,4 +1,4 @@
-"""The `retrieval` generator: the training photograph whose caption is nearest."""
+"""The `retrieval` generator: the training photograph that is nearest, by its caption or by what it shows."""
 
 import zlib
 from collections import defaultdict
@@ -12,14 +12,11 @@ from mmtlab.errors import InputError
 Captioned = list[tuple[str, str]]  # a caption and the digest of its image
 
 
-def retrieve(queries: Captioned, pool: Captioned) -> list[int]:
+def by_caption(queries: Captioned, pool: Captioned) -> list[int]:
     """For each query, the place in the pool with the highest TF-IDF cosine, among other images than its own."""
     from sklearn.feature_extraction.text import TfidfVectorizer
 
-    images, image_of = np.unique([image for _, image in pool], return_inverse=True)
-    if len(images) < 2:
-        raise InputError("The retrieval generator needs at least two different training images.")
-    number = {image: index for index, image in enumerate(images.tolist())}
+    image_of, number = _numbered([image for _, image in pool])
     vectorizer = TfidfVectorizer(analyzer=lambda text: words_of(text) or [""], dtype=np.float32)
     captions = vectorizer.fit_transform([caption for caption, _ in pool]).T.tocsr()
     asked = defaultdict(list)
@@ -38,3 +35,28 @@ def retrieve(queries: Captioned, pool: Captioned) -> list[int]:
                     chosen[index] = int(ties[zlib.crc32(f"{caption}{own}".encode()) % len(ties)])
             bar.update(len(block))
     return chosen
+
+
+def by_similarity(prompts: np.ndarray, own_images: list[str], vectors: np.ndarray, pool: list[str]) -> list[int]:
+    """For each prompt, the place in the pool with the highest cosine, among other images than its own.
+
+    `prompts` is (queries, width) and `vectors` (pool, width), both of unit length. The lists hold digests.
+    """
+    image_of, number = _numbered(pool)
+    own = np.array([number.get(image, -1) for image in own_images])
+    images = vectors.astype(np.float32).T
+    chosen = []
+    for start in range(0, len(prompts), 256):
+        block = slice(start, start + 256)
+        cosines = prompts[block].astype(np.float32) @ images
+        cosines[own[block, None] == image_of] = -np.inf
+        chosen += cosines.argmax(1).tolist()
+    return chosen
+
+
+def _numbered(pool: list[str]) -> tuple[np.ndarray, dict[str, int]]:
+    """The number of each place's image, and of each digest."""
+    images, image_of = np.unique(pool, return_inverse=True)
+    if len(images) < 2:
+        raise InputError("The retrieval generator needs at least two different training images.")
+    return image_of, {image: index for index, image in enumerate(images.tolist())}

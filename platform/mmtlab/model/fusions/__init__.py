@@ -8,7 +8,9 @@ from pathlib import Path
 
 from mmtlab.errors import InputError, did_you_mean
 from mmtlab.files import fingerprint
-from mmtlab.model.interfaces import Fusion, ImageProjection, Memory
+from mmtlab.job.settings import Loss
+from mmtlab.model.fusion import Fusion, ImageProjection
+from mmtlab.model.interfaces import Memory
 
 __all__ = ["BUILT_IN", "Fusion", "ImageProjection", "Memory", "fusion_class"]
 
@@ -20,7 +22,9 @@ BUILT_IN = {
     "mm_self_attention": "MultimodalSelfAttention",
     "sammt": "Sammt",
     "selective": "Selective",
+    "zerommt": "ZeroMMT",
 }
+RESERVED = {"loss", "nll", "ce", "ce_second", "lr", "update", "valid_nll", *Loss.model_fields} - {"ot", "itc"}
 
 
 @cache
@@ -43,5 +47,8 @@ def fusion_class(name: str) -> type[Fusion]:
     except (ImportError, AttributeError, SyntaxError, OSError) as error:
         raise InputError(f"fusion.module '{name}': {error}. Put its file beside the job, or install it.") from None
     if not (isinstance(found, type) and issubclass(found, Fusion)):
-        raise InputError(f"fusion.module '{name}' must be a subclass of mmtlab.model.fusions.Fusion.")
+        raise InputError(f"fusion.module '{name}' must be a subclass of mmtlab.model.extend.Fusion.")
+    for loss in (*found.loss_weights, *found.logged):
+        if loss in RESERVED or not loss.isidentifier():
+            raise InputError(f"{class_name} cannot call a loss '{loss}'. Take a plain name that mmtlab does not use.")
     return found

@@ -5,7 +5,8 @@ from torch import Tensor
 
 from mmtlab.job.fields import Section
 from mmtlab.job.settings import Model
-from mmtlab.model.interfaces import Fusion, ImageProjection, Memory
+from mmtlab.model.fusion import Fusion, ImageProjection
+from mmtlab.model.interfaces import Memory
 from mmtlab.model.kernels import Linear
 from mmtlab.vision.pictures import Images
 

@@ -6,7 +6,8 @@ from torch.nn.functional import pad
 
 from mmtlab.job.fields import Section
 from mmtlab.job.settings import Model
-from mmtlab.model.interfaces import Fusion, ImageProjection, Memory
+from mmtlab.model.fusion import Fusion, ImageProjection
+from mmtlab.model.interfaces import Memory
 from mmtlab.model.layers import EncoderLayer
 from mmtlab.vision.pictures import Images
 
