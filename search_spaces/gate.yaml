@@ -1,3 +1,3 @@
 # ImCo's γ and ε. Nothing is extracted again. Two cosines differ by hundredths, so a γ under 1 is a fixed gate.
-gate.gamma: {low: 1, high: 300, log: true}
+gate.gamma: {low: 1, high: 1000, log: true}
 gate.epsilon: {low: -0.1, high: 0.2}

@@ -39,6 +39,12 @@ def test_guidance_in_a_job_becomes_its_models_default(small, toy):
     assert model.translate(rows["sources"], rows["real_images"], guidance=1) == rows_of(plain)["hypotheses"]
 
 
+def test_a_guided_method_is_compared_with_its_controls(small, toy):
+    overrides = ["method=imco", *with_clip(toy), "vision.images=real", "controls=text_only", "evaluate.guidance=2"]
+    differences = run_inline(small, *overrides)["comparison"]["differences"]
+    assert "fusion.module" in differences and "evaluate.guidance" not in differences
+
+
 def test_guidance_is_refused_without_a_text_path(small, toy):
     with pytest.raises(InputError, match="evaluate.guidance: 'gated' was never trained without"):
         run_inline(small, "method=gated", *with_clip(toy), "evaluate.guidance=2")

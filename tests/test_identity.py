@@ -24,7 +24,7 @@ from mmtlab.workspace import Workspace
 STORED = ROOT / "tests/stored/format-1"
 DATA = {"corpus": "table", "source": "en", "target": "de", "images": STORED / "images"}
 DATA |= {"train": STORED / "train.tsv", "valid": STORED / "valid.tsv"}
-# As version 0.1 named them. A preset's id changes only with its recipe, and the changelog says so.
+# As their first release named them. A preset's id changes only with its recipe, and the changelog says so.
 PINNED = {
     "doubly_attentive": "182193255f",
     "easy2hard": "29b7732885",
@@ -36,13 +36,18 @@ PINNED = {
     "sammt": "2d5c7d38ad",
     "selective": "6bbb773e24",
     "transformer": "ad80e1918e",
+    "zerommt": "6b0be34faa",
 }
 # What the changelog gives to restore a preset whose defaults have changed since its id was pinned.
-PAPERS_OT_AND_GATE = ["loss.ot_spread=0", "gate={pooled: false, gamma: 0.4, epsilon: 0.1}"]
+IMCO_AS_RELEASED = [
+    "fusion.join=gated",
+    "loss={ot: 0.1, kl: 0.1, itc: 0.1, ot_spread: 0}",
+    "gate={pooled: false, gamma: 0.4, epsilon: 0.1}",
+]
 AS_RELEASED = {
     "easy2hard": ["fusion.form=released"],
-    "imco": PAPERS_OT_AND_GATE,
-    "imco_pretrained": PAPERS_OT_AND_GATE,
+    "imco": IMCO_AS_RELEASED,
+    "imco_pretrained": IMCO_AS_RELEASED,
     "sammt": ["loss.ot_spread=0"],
 }
 PRINT_ID = """
@@ -70,8 +75,10 @@ def test_the_model_code_is_vouched_for():
 
 @pytest.mark.parametrize("preset", preset_names())
 def test_each_presets_id_is_pinned(preset, tmp_path):
-    job = {"method": preset, "data": DATA}
-    (run,) = Planner(Workspace.at(tmp_path)).plan(load_jobs(job, AS_RELEASED.get(preset, [])))
+    job = {"method": preset, "data": DATA}  # with the preset's own sizes, however few its rows
+    (run,) = Planner(Workspace.at(tmp_path)).plan(
+        [each.with_stated(None) for each in load_jobs(job, AS_RELEASED.get(preset, []))]
+    )
     assert run.settings_id == PINNED[preset]
 
 

@@ -7,6 +7,7 @@ from helpers import ROOT, cli, cli_json, run_inline, with_clip
 from mmtlab import InputError
 from mmtlab.job.load import load_jobs
 from mmtlab.runs.plan import Planner
+from mmtlab.runs.sizing import sized
 from mmtlab.workspace import Workspace
 
 JOBS = sorted(path for path in (ROOT / "jobs").rglob("*.yaml") if path.name != "runtime_env.yaml")
@@ -154,3 +155,19 @@ def test_cluster_yaml_meets_rays_schema_and_opens_no_port():
         if "ray start" in line
     ]
     assert len(starts) == 2 and all("RAY_AUTH_MODE=token" in line and "0.0.0.0" not in line for line in starts)
+
+
+@pytest.mark.parametrize(
+    ("rows", "method", "stated", "expected"),
+    [
+        (3000, "gated", {}, (1500, 3328, 775)),
+        (3000, "easy2hard", {"train.warmup": 100}, (900, 6400, 100)),
+        (3000, "gated", {"subwords.merges": 10_000, "train.tokens_per_update": 8192}, (10_000, 8192, 775)),
+        (29_000, "gated", {}, (10_000, 8192, 2000)),
+        (3000, "zerommt", {}, (10_000, 2048, 0.05)),
+    ],
+)
+def test_a_small_corpus_gets_the_recipe_in_proportion(rows, method, stated, expected):
+    data = {"corpus": "multi30k", "root": ".", "source": "en", "target": "de"}
+    job = sized(load_jobs({"method": method, "data": data, **stated})[0], rows)
+    assert (job.subwords.merges, job.train.tokens_per_update, job.train.warmup) == expected

@@ -4,6 +4,7 @@ method: [easy2hard, doubly_attentive, mm_self_attention, gated]
 controls: [text_only]
 evaluate: {metrics: [bleu, meteor_15]}
 variants:
+  easy2hard: {fusion: {form: released}}  # as in the authors' code
   doubly_attentive: {preset: easy2hard, fusion: {module: doubly_attentive}}
   mm_self_attention: {preset: easy2hard, fusion: {module: mm_self_attention}}
   gated: {preset: easy2hard, fusion: {module: gated}, vision: {pooled: true}}

@@ -2,6 +2,6 @@
 base: table1.yaml
 method: [easy2hard, no_local, no_global, printed]
 variants:
-  no_local: {preset: easy2hard, fusion: {local_step: false}}
-  no_global: {preset: easy2hard, fusion: {global_step: false}}
+  no_local: {preset: easy2hard, fusion: {form: released, local_step: false}}
+  no_global: {preset: easy2hard, fusion: {form: released, global_step: false}}
   printed: {preset: easy2hard, fusion: {form: printed}}

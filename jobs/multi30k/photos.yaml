@@ -2,7 +2,8 @@
 # It uses whichever rows have a photograph, so its scores are not comparable with published ones.
 base: en_de.yaml
 method: [transformer, gated, easy2hard, imco]
-seed: 1
+seed: [1, 2, 3]
+controls: [text_only, permuted]
 data:
   missing_images: drop
   mask: {keep_first: 2}
@@ -24,5 +25,7 @@ train:
   cpus: 1  # two runs at once get more out of two cores than one run on both
 evaluate: {shuffles: 3}
 variants:
-  imco:
+  imco:  # from a sweep; a photograph retrieved from two words says nothing new, so it must win by a wide margin
     fusion: {blocks: 1, queries: 4, width: 128}
+    loss: {kl: 0.02}
+    gate: {gamma: 200, epsilon: 0.1}

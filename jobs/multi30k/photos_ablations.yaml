@@ -1,8 +1,16 @@
-# Why imco and easy2hard do not look at the photograph in photos.yaml; docs/results.md has the outcome.
+# ImCo's ablations with only colours and people masked, where a retrieved photograph is a fair stand-in for a drawn one.
 base: photos.yaml
-method: [imco_real, imco_one_pass, imco_real_one_pass, easy2hard_printed]
+method: [imco, no_gate, no_ot, no_contemplation, real_only]
+controls: []
+data:
+  mask: {keep_first: null, colors: true, people: true}
+imagine: {retriever: google/siglip-base-patch16-224}
+fusion: {blocks: 1, queries: 4, width: 128}
+loss: {kl: 0.02}
+gate: {gamma: 200, epsilon: 0.1}
 variants:
-  imco_real: {preset: imco, fusion: &small {blocks: 1, queries: 8, width: 128}, vision: {images: real}}
-  imco_one_pass: {preset: imco, fusion: *small, loss: &one_pass {second_pass: none, itc: 0}}
-  imco_real_one_pass: {preset: imco, fusion: *small, vision: {images: real}, loss: *one_pass}
-  easy2hard_printed: {preset: easy2hard, fusion: {form: printed}}
+  imco: {controls: [text_only, permuted]}
+  no_gate: {preset: imco, gate: fixed}
+  no_ot: {preset: imco, loss: {ot: 0}}
+  no_contemplation: {preset: imco, loss: {second_pass: none, itc: 0}}
+  real_only: {preset: imco, vision: {images: real}}

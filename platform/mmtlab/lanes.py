@@ -1,4 +1,4 @@
-"""On CPU, an update's pieces run side by side, each on a thread that takes the next when it comes free.
+"""On CPU, pieces of work run side by side, each on a thread that takes the next when it comes free.
 
 A small model's step is thousands of short operations. Threads that share each of them spend their time waiting for
 one another, and all stall when one loses its core.
@@ -31,8 +31,9 @@ def open_lanes(most: int) -> Iterator[Lanes]:
         return
     each = threads // count
     torch.set_num_threads(each)
+    pool = ThreadPoolExecutor(count, "lane", initializer=torch.set_num_threads, initargs=(each,))
     try:
-        with ThreadPoolExecutor(count, "lane", initializer=torch.set_num_threads, initargs=(each,)) as pool:
-            yield pool.map
+        yield pool.map
     finally:
+        pool.shutdown(cancel_futures=True)  # an error or an interrupt does not wait for work that has not begun
         torch.set_num_threads(threads)

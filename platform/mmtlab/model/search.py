@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from mmtlab.corpus.subwords import MAX_TOKENS
+from mmtlab.lanes import open_lanes
 from mmtlab.model.batch import Sentences, by_length
 from mmtlab.model.interfaces import Decoding
 from mmtlab.model.kernels import product
@@ -26,7 +27,6 @@ class Hypothesis(NamedTuple):
     tokens: list[int]  # without the end token
 
 
-@torch.inference_mode()
 def search(
     members: Sequence[Member],
     source: Sentences,
@@ -37,25 +37,32 @@ def search(
     guidance: float = 1,
 ) -> list[list[Hypothesis]]:
     """Each sentence's hypotheses, best first. No sentence's result depends on the others."""
-    device = source.ids.device
-    heads = [_Head(network.backbone.output_weight) for network, _ in members]
-    # Big models hold far more for each beam, and a GPU wants more rows at once.
-    beams_at_once = (1024 if device.type == "cpu" else 8192) * 10_000 // max(10_000, len(heads[0].weight))
-    rows_at_once = max(1, beams_at_once // beam)
-    first = members[0][0]
-    max_tokens = min(max_tokens, first.backbone.longest)
-    results: list[list[Hypothesis]] = [[] for _ in source.lengths]
-    for rows in by_length(source.lengths, 32 * rows_at_once, min(rows_at_once, 512)):
+    device, first = source.ids.device, members[0][0]
+    with torch.inference_mode():
+        heads = [_Head(network.backbone.output_weight) for network, _ in members]
+    limits = np.minimum(2 * source.lengths + 50, min(max_tokens, first.backbone.longest))
+
+    @torch.inference_mode()
+    def search_rows(rows: np.ndarray) -> list[list[Hypothesis]]:
         tokens, mask = source.padded(rows)
         decoders = [
             _start(network, tokens, mask, pictures.images(rows, device) if pictures else None, beam, guidance)
             for network, pictures in members
         ]
-        limits = torch.from_numpy(np.minimum(2 * source.lengths[rows] + 50, max_tokens)).to(device)
-        found = _search_batch(decoders, heads, _Beams(limits, beam, first.start, first.end), length_penalty)
-        for row, hypotheses in zip(rows, found, strict=True):
-            results[row] = sorted(hypotheses, reverse=True)[:beam]
-        advance(len(rows))
+        beams = _Beams(torch.from_numpy(limits[rows]).to(device), beam, first.start, first.end)
+        return _search_batch(decoders, heads, beams, length_penalty)
+
+    # Big models hold far more for each beam, and a GPU wants more rows at once.
+    beams_at_once = (1024 if device.type == "cpu" else 8192) * 10_000 // max(10_000, len(heads[0].weight))
+    rows_at_once = max(1, beams_at_once // beam)
+    batches = list(by_length(source.lengths, 32 * rows_at_once, min(rows_at_once, 512)))
+    on_lanes = device.type == "cpu" and all(network.thread_safe for network, _ in members)
+    results: list[list[Hypothesis]] = [[] for _ in source.lengths]
+    with open_lanes(len(batches) if on_lanes and batches else 1) as lanes:
+        for rows, found in zip(batches, lanes(search_rows, batches), strict=True):
+            for row, hypotheses in zip(rows, found, strict=True):
+                results[row] = sorted(hypotheses, reverse=True)[:beam]
+            advance(len(rows))
     return results
 
 

@@ -31,7 +31,7 @@ def choose(names: Mapping[RunFolder, str]) -> Chosen:
             if output := read_output(folder, names[folder], agreeing):
                 outputs[folder] = output
             if decoding != latest:
-                search = f"beam {decoding[0].beam} and length penalty {decoding[0].length_penalty:g}"
+                search = decoding[0].in_words()
                 notes.append(f"{names[folder]} is shown by an earlier evaluation, with {search}, to match the others.")
     return Chosen(outputs, notes)
 

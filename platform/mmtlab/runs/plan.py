@@ -16,6 +16,7 @@ from mmtlab.runs.homes import at_home
 from mmtlab.runs.resolve import own_keys, resolved, text_path
 from mmtlab.runs.results import Settings
 from mmtlab.runs.run import PROMPTER, Run
+from mmtlab.runs.sizing import sized
 from mmtlab.runs.sources import Sources, folder_images, read_sources, ready_feature_ids
 from mmtlab.runs.start import find_start, inherited
 from mmtlab.vision.recipes import recipe_of
@@ -41,7 +42,9 @@ class Planner:
         for job in jobs:
             if job.train.init_from:
                 job = inherited(job, self._start(job.train.init_from).card)
-            run = self._run(resolved(job, method_keys).with_stated(None))
+            job = resolved(job, method_keys)
+            rows = len(self._sources(job).corpus.training)
+            run = self._run(sized(job, rows).with_stated(None))
             matched = self._controls(run)
             runs.append(replace(run, controls={kind: other.settings_id for kind, other in matched.items()}))
             controls += [matched[kind] for kind in job.controls if kind in matched]

@@ -45,9 +45,8 @@ def resolved(job: Job, other_keys: Set[str] = frozenset()) -> Job:
         own = validated(kind.Settings, given, job.method, "fusion.")
         fusion = Fusion(module=job.fusion.module, **own.model_dump(mode="json"))
     model = {} if job.multimodal else {"feature_dropout": 0}
-    evaluate = {} if job.multimodal else {"guidance": 1.0}
     loss = _applicable_loss(job, kind.loss_weights if kind else {})
-    return job.changed(model=model, fusion=fusion, loss=loss, evaluate=evaluate)
+    return job.changed(model=model, fusion=fusion, loss=loss)
 
 
 def text_path(job: Job, has_text_rows: bool) -> TextPath:

@@ -97,7 +97,11 @@ class Mean(Stored):
 class Search(Stored):
     beam: int
     length_penalty: float
-    guidance: float = 1.0
+    guidance: float = 1.0  # idle in a text-only model, which records it so as to match its method
+
+    def in_words(self) -> str:
+        guided = "" if self.guidance == 1 else f", under guidance {self.guidance:g}"
+        return f"beam {self.beam} and length penalty {self.length_penalty:g}{guided}"
 
 
 class Scoring(Stored):

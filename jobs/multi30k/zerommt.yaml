@@ -1,0 +1,15 @@
+# ZeroMMT on t5-small and SigLIP, on whichever rows have a photograph. Small enough for two CPU cores.
+base: en_de.yaml
+method: zerommt
+seed: 1
+controls: [text_only]
+data:
+  text: raw
+  missing_images: drop
+  test:  # the same rows again, with their colours hidden
+    valid_colours: {split: valid, mask: {colors: true}}
+    test2016_colours: {split: test2016, mask: {colors: true}}
+  only_tests: [test2016, valid_colours, test2016_colours]
+pretrained: {model: google-t5/t5-small}
+train: {tokens_per_update: 512, batch_tokens: 512, max_updates: 200, lr: 2e-3, validate_every: 200, cpus: 1}
+evaluate: {beam: 1}
