@@ -45,6 +45,8 @@ variants:
 """
 # For the demo's job: enough for every preset to learn the toy corpus.
 ONE_LONG_TRAINING = ["seed=1", "controls=[]", "train.max_updates=700", "train.lr=0.005", "model.pre_norm=false"]
+# What the changelog gives to restore the preset of version 0.1.
+IMCO_AS_RELEASED = ["fusion.join=gated", "loss={itc: 0.1, ot_spread: 0}", "gate.pooled=false"]
 INTO_ENGLISH = [
     "data.source=tr",
     "data.target=en",

@@ -73,7 +73,7 @@ def test_a_nodes_old_weights_never_return_to_the_bucket(small, bucket, on_node, 
         workspace.bucket.rm_file(f"{run['model']}/{lost}")
     else:
         workspace.bucket.pipe_file(f"{run['model']}/{lost}", cached.read_bytes()[:-1000])
-    assert run_inline(small, workspace=bucket)["runs"][0]["resumed_from"] == 0
+    assert run_inline(small, workspace=bucket)["runs"][0]["resumed_from"] == 12  # from the checkpoint that it kept
     on_node("second")
     assert_same_weights({"model": mmtlab.load(run["model"]).folders[0]}, run_inline(small)["runs"][0])
 

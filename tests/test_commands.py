@@ -133,8 +133,10 @@ def test_clean_asks_and_spares_models_and_drawn_images(lab, tmp_path):
         assert "Delete these?" in asked.stderr and "Nothing was deleted" in asked.stdout and files() == before
     with Workspace.at(workspace).lock("busy"), pytest.raises(InputError, match="Another command"):
         command("clean", "--yes", "--workspace", workspace)
-    assert command_json("clean", "--workspace", workspace, input="y\n")["bytes"] == 15
-    assert before - files() == set(spent)
+    kept = {file for run in workspace.glob("runs/*/model") for file in run.parent.glob("checkpoints/*.safetensors")}
+    size = 15 + sum(file.stat().st_size for file in kept)
+    assert command_json("clean", "--workspace", workspace, input="y\n")["bytes"] == size
+    assert before - files() == {*spent, *kept}
     command("clean", "--features", "--yes", "--workspace", workspace)
     assert drawn.exists() and not list(workspace.glob("features/*")) and (run / "model/model.safetensors").exists()
     command("clean", "--images", "--yes", "--workspace", workspace)

@@ -11,7 +11,7 @@ import pytest
 
 import mmtlab
 import tiny_models
-from helpers import INTO_ENGLISH, ROOT, run_inline, stamps, with_clip
+from helpers import IMCO_AS_RELEASED, INTO_ENGLISH, ROOT, run_inline, stamps, with_clip
 from mmtlab import InputError
 from mmtlab.job.load import load_jobs, preset_names
 from mmtlab.job.syntax import flattened
@@ -39,11 +39,6 @@ PINNED = {
     "zerommt": "6b0be34faa",
 }
 # What the changelog gives to restore a preset whose defaults have changed since its id was pinned.
-IMCO_AS_RELEASED = [
-    "fusion.join=gated",
-    "loss={ot: 0.1, kl: 0.1, itc: 0.1, ot_spread: 0}",
-    "gate={pooled: false, gamma: 0.4, epsilon: 0.1}",
-]
 AS_RELEASED = {
     "easy2hard": ["fusion.form=released"],
     "imco": IMCO_AS_RELEASED,
@@ -90,7 +85,7 @@ def test_every_setting_has_a_baseline(preset):
         "fusion": {"module": None, **identity.baseline()["fusions"].get(job.fusion.module, {})}
     }
     unknown = flattened(identity.shaping_settings(job)).keys() - flattened(fixed).keys()
-    assert not unknown
+    assert unknown == {f"loss.{name}" for name in job.loss.model_extra}  # a method's own weights always count
 
 
 def test_a_changed_default_or_an_edit_of_mmtlabs_own_code_starts_a_new_run(small):
@@ -232,5 +227,22 @@ def test_a_sweep_keeps_the_name_that_version_0_1_gave_it(tmp_path):
         "loss: {ot: {low: 0.01, high: 1, log: true}, kl: {low: 0.03, high: 3, log: true}, "
         "itc: {low: 0.01, high: 1, log: true}}"
     )
-    plan = SweepPlan(STORED / "job.yaml", space, ["seed=1"], Workspace.at(tmp_path))
+    plan = SweepPlan(STORED / "job.yaml", space, ["seed=1", *IMCO_AS_RELEASED], Workspace.at(tmp_path))
     assert plan.folder.name == "imco-loss_weights-af80fe3eda"
+
+
+def test_a_stored_job_file_still_names_its_own_run(tmp_path):
+    """It lacks the settings that came later, whose defaults would give another model."""
+    (folder,) = STORED.glob("workspace/runs/imco-seed1-*")
+    here = [f"data.{key}={STORED / name}" for key, name in (("train", "train.tsv"), ("valid", "valid.tsv"))]
+    here += [f"data.images={STORED / 'images'}", f"vision.encoder={STORED / 'encoder'}", "data.only_tests=[]"]
+    (run,) = Planner(Workspace.at(tmp_path)).plan(load_jobs(folder / "job.yaml", here))
+    assert folder.name.endswith(run.settings_id)
+
+
+def test_a_run_on_the_mean_of_the_patches_is_not_taken_for_one_on_the_embedding(tmp_path):
+    def id_of(pooled):
+        job = {"method": "gated", "data": DATA, "vision": {"encoder": "facebook/dinov2-small", "pooled": pooled}}
+        return Planner(Workspace.at(tmp_path)).plan([load_jobs(job)[0].with_stated(None)])[0].settings_id
+
+    assert id_of("mean") == "7722b0df8f" != id_of(True)  # the first is version 0.2's id for `pooled: true`

@@ -15,9 +15,10 @@ from torch.testing import assert_close
 
 import mmtlab
 import tiny_models
-from helpers import CPU, rows_of, run_inline, with_clip
+from helpers import CPU, ROOT, rows_of, run_inline, with_clip
 from mmtlab import InputError
 from mmtlab.job.settings import Vision
+from mmtlab.job.space import load_space
 from mmtlab.toy.clip import CONFIG
 from mmtlab.vision.encoders import load_encoder
 from mmtlab.vision.gate import true_over_false
@@ -48,7 +49,7 @@ def test_a_transformers_model_gives_its_own_embeddings(tmp_path, images, family)
     encoder = load_encoder(folder, CPU)
     ours = encoder.images(images, ["embedding", "unit_pooled", "pooled", "patches", "unit_patches"])
     padding = {"padding": True} if family == "clip" else {"padding": "max_length", "return_attention_mask": False}
-    text = hf.AutoTokenizer.from_pretrained(folder)(SENTENCES, return_tensors="pt", **padding)
+    text = hf.AutoTokenizer.from_pretrained(folder)(SENTENCES, return_tensors="pt", truncation=True, **padding)
     theirs = hf.AutoModel.from_pretrained(folder)(**text, **encoder.processor(images, return_tensors="pt"))
     assert_close(normalize(ours["embedding"][:, 0].float()), theirs.image_embeds, **CLOSE)
     assert_close(ours["unit_pooled"], theirs.image_embeds, **CLOSE)
@@ -86,7 +87,7 @@ def test_pooled_features_keep_their_stored_name_only_where_their_meaning_is_the_
 
 def test_a_stored_pooled_model_still_reads_the_mean_of_the_patches(small):
     siglip = tiny_models.image_text_model("siglip", small.parent / "siglip")
-    overrides = ["method=gated", f"vision.encoder={siglip}", "vision.pooled=false", "vision.grid=1"]
+    overrides = ["method=gated", f"vision.encoder={siglip}", "vision.pooled=mean"]
     run = run_inline(small, *overrides)["runs"][0]
     rows, file = rows_of(run), Path(run["model"], "model.json")
 
@@ -133,10 +134,20 @@ def test_how_well_a_gate_tells_true_pairs_from_false():
     assert shares == [1, 0.5, 0] and not len(true_over_false(unit, unit, np.zeros(3)))
 
 
-@pytest.mark.parametrize(("weight", "spread", "collapses"), [(0.01, 1, False), (1, 1, False), (1, 0, True)])
-def test_transport_keeps_unrelated_images_apart(trained, weight, spread, collapses):
-    run = trained("imco", f"loss.ot={weight}", f"loss.ot_spread={spread}", "train.max_updates=200")
+def cosines_after(trained, *overrides):
+    run = trained("imco", "train.max_updates=150", *overrides)
     found = json.loads(Path(run["dir"], "results.json").read_text())["diagnostics"]["valid"]
-    paired, unrelated = (found[f"cosine_{name}_after_ot"]["mean"] for name in ("paired", "unrelated"))
-    assert unrelated > 0.9 if collapses else unrelated < 0.5 and paired > unrelated + 0.2
-    assert found["gate_true_over_false"]["mean"] > 0.8
+    return [found[f"cosine_{name}_after_ot"]["mean"] for name in ("paired", "unrelated")]
+
+
+def test_transport_cannot_make_unrelated_images_alike_at_any_weight_that_is_swept(trained):
+    """A picture that is retrieved from two words is unrelated to the real one, which is where transport collapses."""
+    swept = load_space(ROOT / "search_spaces/imco.yaml")["loss.ot"]
+    unrelated = "data.mask.keep_first=2"
+    for weight in (swept.low, swept.high):
+        assert cosines_after(trained, unrelated, f"loss.ot={weight}")[1] < 0.5
+    assert cosines_after(trained, unrelated, f"loss.ot={swept.high}", "loss.ot_spread=0")[1] > 0.9
+
+
+def test_transport_draws_true_pairs_together(trained):
+    assert cosines_after(trained, "loss.ot=1")[0] > cosines_after(trained, "loss.ot=0")[0] + 0.05

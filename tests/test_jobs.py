@@ -48,7 +48,7 @@ def test_yaml_as_people_write_it(tmp_path, monkeypatch):
         None,
         15,
     )
-    assert (jobs[0].data.train.table, jobs[0].data.valid.table) == (tmp_path / "jobs/a.tsv", tmp_path / "c #1.tsv")
+    assert (jobs[0].data.train[0].table, jobs[0].data.valid.table) == (tmp_path / "jobs/a.tsv", tmp_path / "c #1.tsv")
 
 
 def test_easy2hards_recipe_follows_the_target(small):

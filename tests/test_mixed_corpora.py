@@ -93,7 +93,7 @@ def test_a_test_set_with_its_own_mask_trains_nothing_again(small):
     [
         ("data.valid={table: a.tsv, weight: 2}", "only a training split"),
         ("data.train={table: a.tsv, mask: {colors: true}}", "only a test set"),
-        ("data.train={split: train}", "needs a known corpus"),
+        ("data.train=[{split: train}]", "needs a known corpus"),
         ("data.train={source: a.en}", "needs a target file"),
         ("data.missing_targets=translate", "needs pretrained.model"),
     ],

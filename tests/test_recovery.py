@@ -10,7 +10,16 @@ from PIL import Image
 
 import mmtlab
 import tiny_models
-from helpers import assert_same_weights, cli, mlflow_runs, run_inline, stamps, with_clip, write_small_job
+from helpers import (
+    IMCO_AS_RELEASED,
+    assert_same_weights,
+    cli,
+    mlflow_runs,
+    run_inline,
+    stamps,
+    with_clip,
+    write_small_job,
+)
 from mmtlab import InputError, RunError
 from mmtlab.commands.ui import ui_command
 from mmtlab.engines.inline import InlineEngine
@@ -92,7 +101,7 @@ def test_a_cut_drawn_image_is_drawn_again(small, toy):
 def test_a_cut_checkpoint_starts_the_training_again(tmp_path, capsys):
     shutil.copytree(Path(__file__).parent / "stored/format-1", tmp_path, dirs_exist_ok=True)
     cut(*tmp_path.glob("workspace/runs/*/checkpoints/update-*"))
-    (run,) = run_inline(tmp_path / "job.yaml", "seed=2")["runs"]
+    (run,) = run_inline(tmp_path / "job.yaml", "seed=2", *IMCO_AS_RELEASED)["runs"]
     assert (run["resumed_from"], run["updates"]) == (0, 150) and "is damaged" in capsys.readouterr().err
 
 

@@ -144,7 +144,6 @@ def test_a_pipe_that_sends_one_line_gets_one_line(trained, tmp_path):
 )
 def test_a_bad_image_does_not_cost_the_lines_before_it(trained, tmp_path, monkeypatch, bad, message):
     monkeypatch.setattr(image_input, "LINES_WITH_IMAGES", 4)
-    monkeypatch.setattr(image_input, "IMAGES_AT_ONCE", 3)
     rows, translated = rows_of(trained("gated")), []
     (tmp_path / "text").write_text("\n".join(rows["sources"][:14]))
     (tmp_path / "images").write_text("\n".join([*rows["real_images"][:10], bad, *rows["real_images"][11:14]]))

@@ -12,6 +12,7 @@ import pytest
 
 import mmtlab
 from helpers import (
+    IMCO_AS_RELEASED,
     MMTLAB,
     ROOT,
     background,
@@ -107,9 +108,7 @@ def test_inline_needs_neither_ray_nor_mlflow_and_help_needs_no_torch(small):
 def test_format_1_still_opens(tmp_path):
     """tests/stored/format-1 was written by the first release and is never made again."""
     shutil.copytree(ROOT / "tests/stored/format-1", tmp_path, dirs_exist_ok=True)
-    result = run_inline(
-        tmp_path / "job.yaml", "fusion.join=gated", "loss={ot: 0.1, kl: 0.1, itc: 0.1, ot_spread: 0}"
-    )  # as the changelog says
+    result = run_inline(tmp_path / "job.yaml", *IMCO_AS_RELEASED)
     finished, interrupted = result["runs"]
     assert (
         result["work"]["items_extracted"] == 0

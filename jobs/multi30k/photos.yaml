@@ -25,6 +25,7 @@ train:
   cpus: 1  # two runs at once get more out of two cores than one run on both
 evaluate: {shuffles: 3}
 variants:
+  easy2hard: {train: {patience: 10}}  # as the others have, so that they share one text-only control
   imco:  # from a sweep; a photograph retrieved from two words says nothing new, so it must win by a wide margin
     fusion: {blocks: 1, queries: 4, width: 128}
     loss: {kl: 0.02}

@@ -7,14 +7,6 @@ from pathlib import Path
 
 from mmtlab.errors import InputError, ResourceError, redact
 from mmtlab.exhaustion import exhaustion
-from mmtlab.job.fields import Section
-
-
-class Base(Section):
-    """A published model that training began from."""
-
-    name: str
-    revision: str  # a commit on the hub, or the digest of a folder's weights
 
 
 def is_open_clip(name: str) -> bool:

@@ -170,7 +170,8 @@ class Data(Section):
             raise ValueError("only a training split can have a weight or be reversed")
         if any(split.mask for split in (*self.train, self.valid) if split):
             raise ValueError("only a test set can have a mask of its own; data.mask serves all splits")
-        if own and any(split.is_of_the_jobs_corpus for split in (*self.train, *held_out)):
+        used = [split for name, split in self.test.items() if self.only_tests is None or name in self.only_tests]
+        if own and any(split and split.is_of_the_jobs_corpus for split in (*self.train, self.valid, *used)):
             raise ValueError("a split that gives only `split` needs a known corpus under data.corpus")
         need_targets = [*held_out, *(self.train if self.missing_targets == "drop" else [])]
         if any(split.source and not split.target for split in need_targets):

@@ -16,6 +16,7 @@ from mmtlab.errors import InputError, did_you_mean, redact
 from mmtlab.job.fields import listed
 from mmtlab.job.languages import language_of
 from mmtlab.job.settings import Job
+from mmtlab.job.stored_jobs import as_it_ran
 from mmtlab.job.syntax import dump_yaml, flattened, merged, nested, parse_override, read_yaml
 
 PRESETS = Path(__file__).parent / "presets"
@@ -44,7 +45,7 @@ class JobSource:
             own = nested(source)
             return JobSource("The job", own, _with_base(dict(own), ()), Path.cwd())
         path = Path(source).expanduser()
-        own = nested(read_yaml(path))
+        own = as_it_ran(nested(read_yaml(path)))
         return JobSource(str(path), own, {"name": path.stem, **_with_base(dict(own), (path.resolve(),))}, Path.cwd())
 
 
@@ -150,7 +151,7 @@ def _above(below: dict[str, Any], above: dict[str, Any]) -> dict[str, Any]:
 def _read(path: Path, reading: tuple[Path, ...]) -> dict[str, Any]:
     if path.resolve() in reading:
         raise InputError(f"{path} is its own base.")
-    return _with_base(nested(read_yaml(path)), (*reading, path.resolve()))
+    return _with_base(as_it_ran(nested(read_yaml(path))), (*reading, path.resolve()))
 
 
 def _with_base(settings: dict[str, Any], reading: tuple[Path, ...]) -> dict[str, Any]:

@@ -128,10 +128,10 @@ class Loss(Section):
 class Vision(Section):
     encoder: ModelName = CLIP
     """`open_clip:MODEL/WEIGHTS`, a transformers model's name, or a folder with either."""
-    pooled: bool = False
-    """One vector an image, in place of its patches: the model's own embedding, or else its patches' mean."""
+    pooled: bool | Literal["mean"] = False
+    """One vector an image, in place of its patches: with `true` the model's own embedding, if it has one."""
     grid: Count | None = None
-    """Average the patches over a square grid of this side, for a smaller store and a faster step. 1 is their mean."""
+    """Average the patches over a square grid of this side, for a smaller store and a faster step."""
     images: Literal["real", "drawn", "both", "none"] = "real"
     """Which images the model sees. With `none`, only the parts of a method that read no image are left."""
     features: dict[str, JobPath] = {}

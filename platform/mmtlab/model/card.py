@@ -8,13 +8,19 @@ from typing import Any, Literal, NamedTuple
 from mmtlab.corpus.masking import Masker
 from mmtlab.errors import InputError
 from mmtlab.files import read_json
-from mmtlab.hub import Base
 from mmtlab.job.fields import Section
 from mmtlab.job.load import validated
 from mmtlab.job.settings import Fusion, Gate, Imagine, Job, Model, Pretrained, Vision
 from mmtlab.vision.kinds import feature_kind
 
 TextPath = Literal["trained", "frozen"] | None  # what translates without an image, if anything can be trusted to
+
+
+class Base(Section):
+    """A published model that training began from."""
+
+    name: str
+    revision: str  # a commit on the hub, or the digest of a folder's weights
 
 
 class Card(Section):

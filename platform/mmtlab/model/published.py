@@ -12,8 +12,9 @@ from transformers import AutoConfig
 from mmtlab.corpus.digests import content_key
 from mmtlab.errors import InputError
 from mmtlab.files import fingerprint, visible_files
-from mmtlab.hub import Base, finding_weights
+from mmtlab.hub import finding_weights
 from mmtlab.job.settings import Pretrained
+from mmtlab.model.card import Base
 from mmtlab.model.interfaces import AfterLayer
 from mmtlab.model.kernels import Dropout
 

@@ -16,6 +16,7 @@ from mmtlab.job.settings import Job
 from mmtlab.runs.code import edited_code, user_code
 from mmtlab.runs.resolve import fusion_settings
 from mmtlab.runs.results import Settings
+from mmtlab.vision.kinds import POOLED, feature_kind
 
 EVALUATION_REVISION = 3  # raise it when decoding or scoring gives other results, and runs are evaluated again
 
@@ -85,6 +86,9 @@ def _settings(job: Job, digest: Callable[[str], str]) -> Settings:
     for section, keys in NAMED_WEIGHTS.items():
         for key in keys & settings.get(section, {}).keys():
             settings[section][key] = digest(settings[section][key])
+    if job.multimodal and job.vision.pooled and not job.vision.features:  # by what it means for this encoder
+        kind = feature_kind(job.vision)
+        settings["vision"]["pooled"] = True if kind == POOLED else kind
     # These files count through the rows that they serve, wherever they lie.
     settings.get("vision", {}).pop("features", None)
     if "folder" in settings.get("imagine", {}):

@@ -132,11 +132,8 @@ class Planner:
 
         def planned(recipe: Prompter) -> Run:
             place = job.train.model_dump(include=identity.NEUTRAL["train"])
-            return self._run(
-                Job(
-                    method=PROMPTER, data=job.data.model_copy(update={"missing_targets": "drop"}), **dict(recipe)
-                ).changed(train=place)
-            )
+            data = job.data.model_copy(update={"missing_targets": "drop"})
+            return self._run(resolved(Job(method=PROMPTER, data=data, **dict(recipe)).changed(train=place)))
 
         if job.imagine.prompter == Prompter():
             # Version 0.1 gave the prompter the job's own recipe. Days of drawing may rest on one that it trained.

@@ -77,6 +77,7 @@ class Trainer:
         self.checkpoints = Checkpoints(workspace, folder, self.step)
         self.progress = self.checkpoints.restore(shorter, self.total, copies=self.rank == 0)
         self.unread: list[Tensor] = []  # each update's loss terms, still on the device
+        # Where the updates ended, before the closing validation and the averaging.
         self.ending = self.progress
         self.last_weights = self.step.weights
 
@@ -109,7 +110,7 @@ class Trainer:
         started = time.monotonic()
         if self.unread:
             self._record()
-        elif not progress.history or progress.history[-1]["update"] != progress.update:
+        else:  # it had nothing to train
             progress.history.append({"update": progress.update})
         self._validate(progress.history[-1], validated, lanes)
         progress.seconds += time.monotonic() - started
@@ -132,6 +133,8 @@ class Trainer:
             now = time.monotonic()
             records = []
             validates = progress.update % self.updates.between_validations == 0
+            if progress.update == self.total and not validates:  # `_close` records it
+                break
             unsaved += validates
             saves = self.rank == 0 and (now - saved >= settings.checkpoint_seconds or unsaved >= UNSAVED_SNAPSHOTS)
             if validates or saves or progress.update % LOG_EVERY == 0:
@@ -146,6 +149,7 @@ class Trainer:
             if records or now - shown > 0.5:
                 emit(Trained(progress.update, self.total, records))
                 shown = now
+        progress.seconds = time.monotonic() - started
 
     def _record(self) -> dict[str, float]:
         """The mean terms since the last record. Only this and validation wait for the device."""

@@ -21,6 +21,8 @@ def feature_kind(vision: Vision) -> str:
     """What the fusion reads."""
     if not vision.pooled:
         return f"{GRID}{vision.grid}" if vision.grid else PATCHES
+    if vision.pooled == "mean":
+        return f"{GRID}1" if is_open_clip(vision.encoder) else POOLED
     return POOLED if _pooled_is_embedding(vision.encoder) else EMBEDDING
 
 
