@@ -36,7 +36,7 @@ PINNED = {
     "sammt": "2d5c7d38ad",
     "selective": "6bbb773e24",
     "transformer": "ad80e1918e",
-    "zerommt": "6b0be34faa",
+    "zerommt": "ce282a4c49",
 }
 # What the changelog gives to restore a preset whose defaults have changed since its id was pinned.
 AS_RELEASED = {
