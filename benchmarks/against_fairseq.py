@@ -42,7 +42,7 @@ def parity(bench: Bench) -> Figures:
     """Validation BLEU, and NLL for each word, since the two split words a little differently."""
     fairseq = _peer(bench, bench.updates or PARITY_UPDATES)
     their_nll = fairseq.trained().valid_nll_bits * math.log(2)
-    ours = _trained(bench)
+    ours = trained_model(bench)
     references = read_lines(bench.text("val", "de"))
     words = _tokens_with_ends(references)
     their_tokens = _tokens_with_ends(read_lines(fairseq.folder / "valid.de"))
@@ -55,28 +55,16 @@ def parity(bench: Bench) -> Figures:
     }
 
 
-def translation(bench: Bench) -> Figures:
-    """Beam 5 on Test2016: whole commands, the better of two tries."""
-    fairseq = _peer(bench, bench.updates or PARITY_UPDATES)
-    fairseq.trained()
-    command = ["translate", _trained(bench).model, "--input", bench.text("test_2016_flickr", "en"), "--tokenized"]
-    tries = range(bench.count or 2)
-    ours = min(bench.mmtlab(*command).seconds for _ in tries)
-    theirs = min(fairseq.translate("test").seconds for _ in tries)
-    figures = {"seconds": ours, "fairseq_seconds": theirs, "ratio": theirs / ours}
-    if fairseq.has("ct2-fairseq-converter"):
-        fairseq.convert_to_ctranslate2()
-        figures["ctranslate2_seconds"] = min(fairseq.translate_with_ctranslate2("test").seconds for _ in tries)
-        figures["ctranslate2_ratio"] = figures["ctranslate2_seconds"] / ours
-    return figures
-
-
 def _peer(bench: Bench, updates: int) -> Fairseq:
     """Benchmarks with the same number of updates share one training of fairseq."""
+    return installed_fairseq(bench, f"fairseq-{updates}", updates)
+
+
+def installed_fairseq(bench: Bench, folder: str, updates: int) -> Fairseq:
     if not bench.fairseq:
         raise Skipped("No --fairseq was given. benchmarks/fairseq_peer.py says how to install it.")
     bench.require_multi30k()
-    fairseq = Fairseq(bench.fairseq, bench.multi30k, bench.folder / f"fairseq-{updates}", updates, bench.gpu)
+    fairseq = Fairseq(bench.fairseq, bench.multi30k, bench.folder / folder, updates, bench.gpu)
     if not fairseq.has("fairseq-train"):
         raise Skipped(f"fairseq is not installed in {bench.fairseq}.")
     fairseq.folder.mkdir(exist_ok=True)
@@ -85,8 +73,8 @@ def _peer(bench: Bench, updates: int) -> Fairseq:
     return fairseq
 
 
-def _trained(bench: Bench) -> RunSummary:
-    """`parity` and `translation` share it."""
+def trained_model(bench: Bench) -> RunSummary:
+    """`parity` and the benchmarks of decoding share it."""
     job = bench.job(f"train.max_updates={bench.updates or PARITY_UPDATES}", "train.average=1", "data.only_tests=[]")
     return bench.run(*job).job.runs[0]
 

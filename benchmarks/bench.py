@@ -69,6 +69,7 @@ class Bench:
     multi30k: Path
     images: Path | None = None
     fairseq: Path | None = None
+    model: Path | None = None
     updates: int | None = None
     count: int | None = None
     overrides: tuple[str, ...] = ()

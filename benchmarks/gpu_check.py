@@ -13,9 +13,10 @@ from pathlib import Path
 
 import torch
 
-from against_fairseq import training, translation, whole_run
+from against_fairseq import training, whole_run
 from bench import ROOT, Bench
 from captured import captured
+from decoding import translation
 from drawing import drawing
 from extraction import extraction
 from gpu_part import Part, log_of, outcome_within
@@ -29,7 +30,7 @@ from sweeps import sweep_gain
 
 MINUTES = 8
 SPARE_SECONDS = 25  # to start, and to clear the scratch folder
-PEER_UPDATES = 250  # the same for three parts, so that fairseq trains once
+PEER_UPDATES = 250  # the same for each part, so that fairseq trains once
 
 # Each budget is about twice what 8 ms an update, and the programs' start-up, would give. The weightiest come first.
 PARTS = [

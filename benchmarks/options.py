@@ -27,6 +27,7 @@ def parser_for(description: str | None, names: Collection[str]) -> ArgumentParse
     parser.add_argument("--multi30k", type=path, default="~/data/multi30k")
     parser.add_argument("--images", type=path, help="a folder of JPEG photographs; without it, JPEGs are made")
     parser.add_argument("--fairseq", type=path, help="fairseq's environment")
+    parser.add_argument("--model", type=path, help="a text-only En-De model to decode with; without it, one is trained")
     parser.add_argument("--folder", type=path, help="keep the work in this new folder")
     parser.add_argument("--updates", type=positive, help="updates for each training")
     parser.add_argument("--count", type=positive, help="images, rows, trials or tries")
@@ -53,6 +54,7 @@ def bench_of(options: Namespace) -> Iterator[Bench]:
             multi30k=options.multi30k,
             images=options.images,
             fairseq=options.fairseq,
+            model=options.model,
             updates=options.updates,
             count=options.count,
             overrides=tuple(word for word in options.words if "=" in word),

@@ -3,11 +3,12 @@
 import json
 from collections.abc import Sequence
 
-from against_fairseq import parity, training, translation, whole_run
+from against_fairseq import parity, training, whole_run
 from against_transformers import fine_tuning, generation, greedy_parity
 from bench import Skipped
+from decoding import many_sentences, one_sentence, translation
 from drawing import drawing
-from extraction import extraction
+from extraction import extraction, photographs
 from memory import memory
 from methods import methods
 from neighbour import neighbour
@@ -15,10 +16,11 @@ from options import bench_of, chosen, parser_for
 from overheads import scale, start_up
 from sweeps import sweep_gain, sweep_overhead
 
-BESIDE_PEERS = training, whole_run, parity, translation, methods, extraction, drawing
+BESIDE_PEERS = training, whole_run, parity, methods, extraction, photographs, drawing
+DECODING = translation, many_sentences, one_sentence
 PRETRAINED = fine_tuning, generation, greedy_parity
 ALONE = neighbour, memory, sweep_overhead, sweep_gain, start_up, scale
-ALL = {benchmark.__name__: benchmark for benchmark in (*BESIDE_PEERS, *PRETRAINED, *ALONE)}
+ALL = {benchmark.__name__: benchmark for benchmark in (*BESIDE_PEERS, *DECODING, *PRETRAINED, *ALONE)}
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -28,7 +30,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     with bench_of(options) as bench:
         for name in names:
             try:
-                figures = {key: round(value, 3) for key, value in ALL[name](bench).items()}
+                figures = {key: round(value, 4) for key, value in ALL[name](bench).items()}
             except Skipped as reason:
                 print(json.dumps({"benchmark": name, "skipped": str(reason)}), flush=True)
             else:

@@ -1,5 +1,6 @@
 """The benchmarks and the GPU check, on CPU at a small size. No test here judges a time."""
 
+import gzip
 import io
 import json
 import math
@@ -21,6 +22,7 @@ from PIL import Image
 from safetensors.torch import load_file
 
 import tiny_models
+import tiny_translators
 from faulty_parts import breaks, dies, hangs, measured, reads_the_report
 from helpers import FROM_SCRATCH, ROOT
 from mmtlab.cli import app
@@ -151,6 +153,28 @@ def test_both_sides_extract_as_many_features(bench, clip):
     figures = benchmarks.extraction(replace(bench, count=5, overrides=(*TINY, TINY_IMCO, clip)))
     assert figures["images"] == figures["plain_images"] == 5
     assert stored_shapes(bench.folder) == [tuple(torch.load(bench.folder / "extraction/plain.pth").shape)]
+
+
+def test_both_sides_give_each_photograph_the_same_features(bench, tmp_path):
+    folders = {
+        "resnet": tiny_models.image_encoder("resnet", tmp_path / "resnet"),
+        "siglip": tiny_models.image_text_model("siglip", tmp_path / "siglip"),
+    }
+    figures = benchmarks.photographs(bench, {name: (str(folder), 11) for name, folder in folders.items()})
+    for name in folders:
+        assert figures[f"{name}_least_cosine"] > 0.999
+        assert figures[f"{name}_ratio"] == figures[f"{name}_plain_seconds"] / figures[f"{name}_seconds"]
+
+
+def test_a_pretrained_translator_does_the_work_that_transformers_does(bench, tmp_path):
+    (raw := bench.multi30k / "data/task1/raw").mkdir()
+    for file in raw.with_name("tok").iterdir():
+        (raw / f"{file.name.partition('.')[0]}{file.suffix}.gz").write_bytes(gzip.compress(file.read_bytes()))
+    model = tiny_translators.translator("t5", tmp_path / "t5")
+    bench = replace(bench, count=3, overrides=(f"pretrained.model={model}",))
+    figures = benchmarks.fine_tuning(bench)  # it refuses unless both sides train on as many tokens
+    assert figures["ratio"] == figures["tokens_per_second"] / figures["trainer_tokens_per_second"]
+    assert benchmarks.generation(bench)["sentences"] == 3
 
 
 def test_both_sides_draw_as_many_images(bench, clip, tmp_path):
@@ -391,6 +415,23 @@ def test_beside_fairseq(bench, fairseq, capsys):
     assert peer.trained().tokens == 4 * (len(targets.split()) + ROWS["train"])  # each update is a whole epoch
     assert len(peer.translate("test").lines) == ROWS["test_2016_flickr"]
     assert torch.cuda.is_available() or not peer.sees_gpu()
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(1800)
+@pytest.mark.parametrize("pre_norm", [False, True])
+def test_the_peers_decode_with_our_weights(bench, fairseq, pre_norm):
+    for language in ("en", "de"):  # a model that knows its sentences by heart leaves no doubt about the best
+        shutil.copy(bench.text("val", language), bench.text("train", language))
+        shutil.copy(bench.text("val", language), bench.text("test_2016_flickr", language))
+    by_heart = f"model={{width: 64, dropout: 0, pre_norm: {pre_norm}}}", "train={warmup: 20, validate_every: 300}"
+    bench = replace(bench, fairseq=fairseq, updates=300, overrides=(*TINY, *by_heart))
+    figures = benchmarks.translation(replace(bench, count=1))
+    assert figures["bleu"] == figures["fairseq_bleu"] == figures["ctranslate2_bleu"] > 90
+    if pre_norm:
+        figures = benchmarks.many_sentences(bench)
+        assert figures["bleu"] == figures["float32_bleu"] > 90
+        assert benchmarks.one_sentence(bench)["ratio"] > 0
 
 
 @pytest.mark.slow

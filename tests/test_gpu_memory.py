@@ -12,10 +12,10 @@ from mmtlab.job.load import load_jobs
 from mmtlab.model import image_losses
 from mmtlab.model.batch import Examples, Sentences, Shape
 from mmtlab.model.fusions.imco import ImCo
-from mmtlab.model.kernels import has_bf16
 from mmtlab.model.network import Network
 from mmtlab.model.objective import objective
 from mmtlab.model.transformer import Transformer
+from mmtlab.precision import has_bf16
 from mmtlab.training import graphs
 from mmtlab.training.loop import Trainer
 from mmtlab.training.residency import place_features

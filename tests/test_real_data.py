@@ -66,6 +66,16 @@ def test_real_encoders_on_real_photographs(data, name, shape):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("name", ["google/siglip-base-patch16-224", "microsoft/resnet-50"])
+def test_tuning_for_the_cpu_keeps_real_features_within_cosine_0_999(data, name, monkeypatch):
+    photographs = sorted((data / "flickr30k-images").iterdir())[:8]
+    tuned = load_encoder(name, CPU).images(photographs, ["patches", "embedding"])
+    monkeypatch.setattr("mmtlab.vision.encoders.tune_for_cpu", lambda model, family: None)
+    for kind, plain in load_encoder(name, CPU).images(photographs, list(tuned)).items():
+        assert torch.cosine_similarity(tuned[kind].flatten(1).float(), plain.flatten(1).float()).min() > 0.999
+
+
+@pytest.mark.slow
 @pytest.mark.timeout(1800)
 def test_t5_into_smollm_learns_multi30k_and_decodes_freely(data, tmp_path):
     for split, name, count in (("train", "train", 800), ("valid", "val", 16)):

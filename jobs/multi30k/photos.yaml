@@ -5,6 +5,7 @@ method: [transformer, gated, easy2hard, imco]
 seed: [1, 2, 3]
 controls: [text_only, permuted]
 data:
+  images: [~/data/flickr30k-images]
   missing_images: drop
   mask: {keep_first: 2}
 vision: {encoder: google/siglip-base-patch16-224, pooled: false, grid: 3}
@@ -27,6 +28,6 @@ evaluate: {shuffles: 3}
 variants:
   easy2hard: {train: {patience: 10}}  # as the others have, so that they share one text-only control
   imco:  # from a sweep; a photograph retrieved from two words says nothing new, so it must win by a wide margin
-    fusion: {blocks: 1, queries: 4, width: 128}
+    fusion: {resampler: false, width: 128}  # nine patches need no summary, and did better without one
     loss: {kl: 0.02}
     gate: {gamma: 200, epsilon: 0.1}

@@ -5,7 +5,8 @@ controls: []
 data:
   mask: {keep_first: null, colors: true, people: true}
 imagine: {retriever: google/siglip-base-patch16-224}
-fusion: {blocks: 1, queries: 4, width: 128}
+fusion: {resampler: false, width: 128}
+train: {max_updates: 500}
 loss: {kl: 0.02}
 gate: {gamma: 200, epsilon: 0.1}
 variants:

@@ -5,6 +5,7 @@ seed: 1
 controls: [text_only]
 data:
   text: raw
+  images: [~/data/flickr30k-images]
   missing_images: drop
   test:  # the same rows again, with their colours hidden
     valid_colours: {split: valid, mask: {colors: true}}

@@ -26,13 +26,6 @@ def keep_freed_memory() -> None:
         mallopt(-8, 1)  # M_ARENA_MAX: a thread's own arena cannot keep a block of over 64 MB
 
 
-def has_bf16(device: torch.device) -> bool:
-    """Whether the hardware multiplies bf16 itself. Emulated, as on a T4, it is slower than fp32."""
-    if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
-    return torch.backends.mkldnn.is_available() and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
-
-
 def activation_dtype(weight: Tensor) -> torch.dtype:
     """What products with this weight give: autocast's type where that is on."""
     kind = weight.device.type

@@ -16,7 +16,7 @@ from mmtlab.hub import finding_weights
 from mmtlab.job.settings import Pretrained
 from mmtlab.model.card import Base
 from mmtlab.model.interfaces import AfterLayer
-from mmtlab.model.kernels import Dropout
+from mmtlab.model.kernels import Dropout, Linear
 
 Bases = Mapping[str, Base]  # by the setting that names each: `model`, or `encoder` and `decoder`
 
@@ -54,11 +54,18 @@ def load_published(loader: Any, name: str, base: Base | None) -> Any:
             model = loader.from_pretrained(base.name, revision=base.revision, **options)
         else:
             model = loader.from_config(AutoConfig.from_pretrained(name, trust_remote_code=False), **options)
-    for module in list(model.modules()):  # ours draws its mask several times as fast on a CPU
-        for child_name, child in module.named_children():
-            if type(child) is nn.Dropout:
-                setattr(module, child_name, Dropout(child.p))
+    _use_own_kernels(model)
     return model
+
+
+def _use_own_kernels(model: nn.Module) -> None:
+    """Our dropout and our linear layer compute what PyTorch's do, and are faster on a CPU."""
+    for module in list(model.modules()):
+        for name, child in module.named_children():
+            if type(child) is nn.Dropout:
+                setattr(module, name, Dropout(child.p))
+            elif type(child) is nn.Linear:
+                child.__class__ = Linear  # in place, since its weight may be tied to an embedding
 
 
 def choose_weights(model: Any, settings: Pretrained) -> None:

@@ -107,7 +107,7 @@ def _notes(run: Run, training: Training, diagnostics: Mapping[str, Distribution]
     unrelated, gate = diagnostics.get("cosine_unrelated_after_ot"), diagnostics.get("fusion_gate")
     if run.job.loss.ot and unrelated and unrelated.mean > 0.95:
         notes.append(f"OT has collapsed {method}'s projection: unrelated images have cosine {unrelated.mean:.2f}.")
-    if wins := diagnostics.get("gate_true_over_false"):
+    if (wins := diagnostics.get("gate_true_over_false")) and not run.job.vision.permuted:
         from mmtlab.vision.gate import telling_apart  # it imports PyTorch, as any multimodal job has by now
 
         notes.append(f"{method}: {telling_apart(wins.mean)}")

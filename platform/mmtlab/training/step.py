@@ -13,9 +13,9 @@ from torch import Tensor, distributed
 from mmtlab.job.settings import Job, Loss, Train
 from mmtlab.lanes import Lanes
 from mmtlab.model.batch import Batch
-from mmtlab.model.kernels import has_bf16
 from mmtlab.model.network import Network
 from mmtlab.model.objective import Terms, objective, term_names
+from mmtlab.precision import has_bf16
 from mmtlab.training.gradients import LaneGradients, Piece
 from mmtlab.training.graphs import Graphs
 

@@ -17,7 +17,6 @@ from mmtlab.errors import InputError, RunError
 from mmtlab.lanes import open_lanes
 from mmtlab.vision import kinds
 
-CPU_BATCH = 4  # images; more only push the activations out of the cache
 SENTENCES_AT_ONCE = 32
 
 
@@ -32,6 +31,7 @@ class Outputs(NamedTuple):
 
 class Encoder(ABC):
     reads_text: bool  # whether it also embeds sentences, in the space of its image embedding
+    cpu_batch = 4  # images; more only push the activations out of the cache
 
     def __init__(self, name: str, model: nn.Module, device: torch.device) -> None:
         self.name = name
@@ -52,7 +52,7 @@ class Encoder(ABC):
     def images(self, sources: Sequence[ImageSource], wanted: Collection[str], batch: int = 32) -> dict[str, Tensor]:
         """Each wanted kind of feature, in fp16 on the host."""
         if self.device.type == "cpu":
-            parts = self._on_lanes(sources, wanted, min(batch, CPU_BATCH))
+            parts = self._on_lanes(sources, wanted, min(batch, self.cpu_batch))
         else:
             parts = self._on_gpu(sources, wanted, batch)
         whole = {kind: torch.cat([part[kind] for part in parts]) for kind in wanted}

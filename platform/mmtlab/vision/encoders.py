@@ -11,6 +11,7 @@ from torch import Tensor
 
 from mmtlab.hub import finding_weights, is_open_clip
 from mmtlab.vision.encoder import Encoder, Outputs
+from mmtlab.vision.tuning import tune_for_cpu
 
 UNUSED_WEIGHTS = ("pooler.", "num_batches_tracked", "mask_token")  # a model's files may lack these
 
@@ -76,6 +77,10 @@ class TransformersEncoder(Encoder):
             side = self.processor.size["shortest_edge"]
             self.processor = type(self.processor).from_pretrained(name, size={"height": side, "width": side})
         super().__init__(name, model if self.reads_text else getattr(model, "vision_model", model), device)
+        if device.type == "cpu":
+            tune_for_cpu(self.model, self.family)
+        if self.family == "resnet":
+            self.cpu_batch = 16  # with fewer, PyTorch on one thread takes a slow route for 1×1 convolutions
 
     def pixels(self, image: Image.Image) -> Tensor:
         if self.family == "siglip2":  # as DETR; a square fills its budget of patches

@@ -1,0 +1,52 @@
+"""Faster forms of transformers' image encoders on a CPU, which keep each image's features within cosine 0.999.
+
+bf16 is used only where real weights have shown that it keeps that cosine.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.utils import fuse_conv_bn_eval
+
+from mmtlab.precision import has_bf16
+
+FP32_STAGES = 2  # of a ResNet. With its first stage in bf16 too, ResNet-50's patches fall to cosine 0.996.
+
+
+def tune_for_cpu(model: Any, family: str) -> None:
+    bf16 = has_bf16(torch.device("cpu"))
+    for module in model.modules():
+        if isinstance(module, nn.MultiheadAttention) and module.batch_first:
+            module.register_forward_pre_hook(_positions_first_in_memory)
+    if family == "resnet":
+        _fold_norms(model)
+        for stage in model.encoder.stages[FP32_STAGES:] if bf16 else []:
+            _compute_in_bf16(stage)
+    if family == "siglip" and bf16:  # the sums between the blocks, and the norms, stay in fp32
+        for block in [module for module in model.modules() if hasattr(module, "self_attn")]:
+            _compute_in_bf16(block.self_attn)
+            _compute_in_bf16(block.mlp)
+
+
+def _fold_norms(resnet: nn.Module) -> None:
+    """A frozen batch norm is a scale and a shift, which the convolution before it can apply."""
+    for layer in list(resnet.modules()):
+        if isinstance(convolution := getattr(layer, "convolution", None), nn.Conv2d):
+            layer.convolution = fuse_conv_bn_eval(convolution, layer.get_submodule("normalization"))  # type: ignore[arg-type]
+            layer.normalization = nn.Identity()
+
+
+def _compute_in_bf16(module: nn.Module) -> None:
+    def cast(value: object) -> object:
+        return value.bfloat16() if isinstance(value, Tensor) and value.is_floating_point() else value
+
+    def cast_inputs(_: nn.Module, inputs: tuple, named: dict[str, object]) -> tuple[tuple, dict[str, object]]:
+        return tuple(map(cast, inputs)), {name: cast(value) for name, value in named.items()}
+
+    module.bfloat16().register_forward_pre_hook(cast_inputs, with_kwargs=True)
+
+
+def _positions_first_in_memory(_: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+    """PyTorch's attention transposes its inputs, and in any other layout then copies its weights for each position."""
+    return tuple(x.transpose(0, 1).contiguous().transpose(0, 1) for x in inputs)
