@@ -38,7 +38,9 @@ def photographs(bench: Bench, encoders: Mapping[str, tuple[str, int]] = ENCODERS
     for name, (encoder, count) in encoders.items():
         folder = bench.folder / name
         images = sorted(write_jpegs(bench, folder / "images", bench.count or count))
-        job = write_table_job(folder, made_up_pairs(len(images)), images, method="selective", vision={"encoder": encoder})
+        job = write_table_job(
+            folder, made_up_pairs(len(images)), images, method="selective", vision={"encoder": encoder}
+        )
         ours = bench.run(job, *bench.overrides, "--until", "extract", workspace=f"{name}/workspace", inline=True)
         plain = bench.python(ROOT / "benchmarks/plain_photographs.py", encoder, folder / "images", folder / "plain.pth")
         (run,) = Planner(Workspace.at(folder / "workspace")).plan(load_jobs(job, bench.overrides))

@@ -63,7 +63,9 @@ class SameWeights:
         peers.write("test.en", test)
         peers.write("test.de", test)
         splits = ["--trainpref", "test", "--testpref", "test", "--destdir", "bin"]
-        fairseq.call("fairseq-preprocess", "-s", "en", "-t", "de", "--srcdict", "dict.txt", "--joined-dictionary", *splits)
+        fairseq.call(
+            "fairseq-preprocess", "-s", "en", "-t", "de", "--srcdict", "dict.txt", "--joined-dictionary", *splits
+        )
         one_update = "--optimizer adam --max-tokens 1024 --max-update 1 --disable-validation --cpu"
         fairseq.call("fairseq-train", "bin", *_architecture(card), *one_update.split())
         torch.save(_fairseq_weights(network.backbone), fairseq.folder / "weights.pt")

@@ -19,7 +19,7 @@ def sized(job: Job, rows: int) -> Job:
         return job
     train = job.train
     tokens = TOKEN_STEP * math.ceil(train.tokens_per_update * math.sqrt(share) / TOKEN_STEP)
-    derived = {
+    derived: dict[str, dict[str, float]] = {
         "subwords": {"merges": max(FEWEST_MERGES, round(job.subwords.merges * share))},
         "train": {
             "tokens_per_update": tokens,
