@@ -62,7 +62,7 @@ class SameWeights:
         (fairseq.folder / "dict.txt").write_text("".join(f"{token} 1\n" for token in tokens))
         peers.write("test.en", test)
         peers.write("test.de", test)
-        splits = ["--trainpref", "test", "--testpref", "test", "--destdir", "bin"]
+        splits = ["--trainpref", "test", "--validpref", "test", "--testpref", "test", "--destdir", "bin"]
         fairseq.call(
             "fairseq-preprocess", "-s", "en", "-t", "de", "--srcdict", "dict.txt", "--joined-dictionary", *splits
         )

@@ -146,7 +146,9 @@ def test_transport_cannot_make_unrelated_images_alike_at_any_weight_that_is_swep
     unrelated = "data.mask.keep_first=2"
     for weight in (swept.low, swept.high):
         assert cosines_after(trained, unrelated, f"loss.ot={weight}")[1] < 0.5
-    assert cosines_after(trained, unrelated, f"loss.ot={swept.high}", "loss.ot_spread=0")[1] > 0.9
+    long_enough = unrelated, f"loss.ot={swept.high}", "loss.itc=0", "train.max_updates=300"  # ITC delays a collapse
+    assert cosines_after(trained, *long_enough)[1] < 0.5
+    assert cosines_after(trained, *long_enough, "loss.ot_spread=0")[1] > 0.9
 
 
 def test_transport_draws_true_pairs_together(trained):

@@ -54,6 +54,7 @@ def test_imco_through_every_stage_on_two_workers(small, toy):
         *with_clip(toy),
         *tiny_models.sdxl(here),
         "model.dropout=0",
+        "train.precision=fp32",  # bf16's rounding would turn another order of summing into other gradients
         "train.max_updates=4",
         "train.average=1",
     ]
