@@ -1,4 +1,5 @@
-# ZeroMMT on t5-small and SigLIP, on whichever rows have a photograph. Small enough for two CPU cores.
+# ZeroMMT on t5-small and SigLIP, on whichever rows have a photograph. Small enough for two CPU cores,
+# and at this length it does not yet use the photograph: see docs/results.md.
 base: en_de.yaml
 method: zerommt
 seed: 1

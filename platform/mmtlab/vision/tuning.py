@@ -1,6 +1,7 @@
 """Faster forms of transformers' image encoders on a CPU, which keep each image's features within cosine 0.999.
 
-bf16 is used only where real weights have shown that it keeps that cosine.
+bf16 is used only where real weights have shown that it keeps that cosine. SigLIP's blocks do not: among 256
+photographs, the worst one's patches fell to 0.994.
 """
 
 from typing import Any
@@ -15,18 +16,13 @@ FP32_STAGES = 2  # of a ResNet. With its first stage in bf16 too, ResNet-50's pa
 
 
 def tune_for_cpu(model: Any, family: str) -> None:
-    bf16 = has_bf16(torch.device("cpu"))
     for module in model.modules():
         if isinstance(module, nn.MultiheadAttention) and module.batch_first:
             module.register_forward_pre_hook(_positions_first_in_memory)
     if family == "resnet":
         _fold_norms(model)
-        for stage in model.encoder.stages[FP32_STAGES:] if bf16 else []:
+        for stage in model.encoder.stages[FP32_STAGES:] if has_bf16(torch.device("cpu")) else []:
             _compute_in_bf16(stage)
-    if family == "siglip" and bf16:  # the sums between the blocks, and the norms, stay in fp32
-        for block in [module for module in model.modules() if hasattr(module, "self_attn")]:
-            _compute_in_bf16(block.self_attn)
-            _compute_in_bf16(block.mlp)
 
 
 def _fold_norms(resnet: nn.Module) -> None:
@@ -38,13 +34,7 @@ def _fold_norms(resnet: nn.Module) -> None:
 
 
 def _compute_in_bf16(module: nn.Module) -> None:
-    def cast(value: object) -> object:
-        return value.bfloat16() if isinstance(value, Tensor) and value.is_floating_point() else value
-
-    def cast_inputs(_: nn.Module, inputs: tuple, named: dict[str, object]) -> tuple[tuple, dict[str, object]]:
-        return tuple(map(cast, inputs)), {name: cast(value) for name, value in named.items()}
-
-    module.bfloat16().register_forward_pre_hook(cast_inputs, with_kwargs=True)
+    module.bfloat16().register_forward_pre_hook(lambda _, inputs: tuple(x.bfloat16() for x in inputs))
 
 
 def _positions_first_in_memory(_: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
