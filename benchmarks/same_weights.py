@@ -3,7 +3,6 @@
 The peers are given sentences that are already split into subwords, each spelt as its id.
 """
 
-import json
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,7 +13,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from bench import ROOT, Skipped
-from fairseq_peer import Fairseq, Output
+from fairseq_peer import CHECKPOINT, Fairseq, Output
 from mmtlab.cores import usable_cores
 from mmtlab.corpus.subwords import Vocabulary
 from mmtlab.model.card import Card
@@ -37,12 +36,12 @@ FAIRSEQ_NAMES = [  # applied in turn
     (r"ffn\.2", "fc2"),
 ]
 REPLACE_WEIGHTS = """
-import torch
-checkpoint, weights = torch.load("checkpoints/checkpoint_last.pt"), torch.load("weights.pt")
+import sys, torch
+checkpoint, weights = torch.load(sys.argv[1]), torch.load("weights.pt")
 assert {name for name in checkpoint["model"] if not name.endswith("version")} == set(weights)
 checkpoint["model"].update(weights)
 del checkpoint["last_optimizer_state"]
-torch.save(checkpoint, "checkpoints/checkpoint_last.pt")
+torch.save(checkpoint, sys.argv[1])
 """
 
 
@@ -69,7 +68,7 @@ class SameWeights:
         one_update = "--optimizer adam --max-tokens 1024 --max-update 1 --disable-validation --cpu"
         fairseq.call("fairseq-train", "bin", *_architecture(card), *one_update.split())
         torch.save(_fairseq_weights(network.backbone), fairseq.folder / "weights.pt")
-        fairseq.call("python", "-c", REPLACE_WEIGHTS)
+        fairseq.call("python", "-c", REPLACE_WEIGHTS, CHECKPOINT)
         return peers
 
     def write(self, name: str, sentences: Sequence[str]) -> None:
@@ -84,7 +83,7 @@ class SameWeights:
 
     def ctranslate2_latency(self, name: str) -> float:
         """The median seconds for one sentence, once the model is loaded."""
-        return json.loads(self._ctranslate2("singly", name, "float32").lines[0])
+        return float(self._ctranslate2("singly", name, "float32").lines[0])
 
     def _ctranslate2(self, work: str, name: str, compute_type: str) -> Output:
         if not (self.fairseq.folder / "ct2").exists():

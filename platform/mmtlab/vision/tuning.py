@@ -21,7 +21,8 @@ def tune_for_cpu(model: Any, family: str) -> None:
             module.register_forward_pre_hook(_positions_first_in_memory)
     if family == "resnet":
         _fold_norms(model)
-        for stage in model.encoder.stages[FP32_STAGES:] if has_bf16(torch.device("cpu")) else []:
+    if family == "resnet" and has_bf16(torch.device("cpu")):
+        for stage in model.encoder.stages[FP32_STAGES:]:
             _compute_in_bf16(stage)
 
 
