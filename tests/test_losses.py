@@ -11,13 +11,13 @@ from torch.testing import assert_close
 
 from helpers import examples_of, network_of
 from mmtlab.job.settings import Gate, Loss
-from mmtlab.model import kernels
 from mmtlab.model.batch import Shape
 from mmtlab.model.image_losses import contrastive_loss, transport_loss
 from mmtlab.model.kernels import Dropout, Linear, attend
 from mmtlab.model.layers import Attention, OneHeadAttention
 from mmtlab.model.objective import objective
 from mmtlab.model.token_loss import Objective, token_loss
+from mmtlab.products import onednn_works
 from mmtlab.vision.gate import GateVectors
 from mmtlab.vision.pictures import Images
 
@@ -30,9 +30,9 @@ def seeded():
 @pytest.fixture(params=["plain", "oneDNN"])
 def products(request, monkeypatch):
     """Both routes, whichever this processor would take."""
-    if request.param == "oneDNN" and not kernels.onednn_works():
+    if request.param == "oneDNN" and not onednn_works():
         pytest.skip("this PyTorch has no oneDNN product")
-    monkeypatch.setattr(kernels, "ONEDNN", request.param == "oneDNN")
+    monkeypatch.setattr("mmtlab.products.ONEDNN", request.param == "oneDNN")
 
 
 def kl(p, q):
@@ -187,7 +187,7 @@ def test_fast_linear_equals_the_plain_one(sizes, products):
 @pytest.mark.parametrize("changed", [None, lambda x, weight: x, lambda x, weight, bias, *_: x @ weight.T])
 def test_onednn_is_left_alone_if_its_private_call_changes(monkeypatch, changed):
     monkeypatch.setattr(torch.ops.mkldnn, "_linear_pointwise", changed, raising=False)
-    assert not kernels.onednn_works()
+    assert not onednn_works()
 
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-5), (torch.bfloat16, 0.06)])

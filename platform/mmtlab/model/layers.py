@@ -4,7 +4,8 @@ import torch
 from torch import Tensor, nn
 
 from mmtlab.job.settings import Model
-from mmtlab.model.kernels import Dropout, Linear, attend, linear
+from mmtlab.model.kernels import Dropout, Linear, attend
+from mmtlab.products import linear
 
 KeysValues = tuple[Tensor, Tensor]  # each (batch, heads, keys, head width)
 

@@ -6,10 +6,11 @@ from torch import Tensor, nn
 from mmtlab.model.batch import Batch
 from mmtlab.model.fusion import Fusion
 from mmtlab.model.interfaces import Backbone, Memory
-from mmtlab.model.kernels import Dropout, activation_dtype
+from mmtlab.model.kernels import Dropout
 from mmtlab.model.onset import Onset
 from mmtlab.model.text_path import AsPretrained
 from mmtlab.model.words import Words
+from mmtlab.products import activation_dtype
 from mmtlab.vision.pictures import Images
 
 

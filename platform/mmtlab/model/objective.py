@@ -10,11 +10,11 @@ from torch.nn.functional import cross_entropy
 from mmtlab.errors import InputError
 from mmtlab.job.settings import Loss
 from mmtlab.model.batch import Batch, Examples, by_length
-from mmtlab.model.kernels import product
 from mmtlab.model.network import Network
 from mmtlab.model.passes import AcrossRows, Losses, Passes
 from mmtlab.model.text_path import guided
 from mmtlab.model.token_loss import Objective, full_precision, token_loss
+from mmtlab.products import product
 
 TOKEN_TERMS = ("nll", "ce", "ce_second", "kl")
 Terms = dict[str, Tensor]  # scalars by name; `loss` is the one to minimise

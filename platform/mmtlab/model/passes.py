@@ -10,8 +10,8 @@ from torch import Tensor
 from mmtlab.job.settings import Loss
 from mmtlab.model.batch import Batch
 from mmtlab.model.interfaces import Backbone, Memory
-from mmtlab.model.kernels import product
 from mmtlab.model.token_loss import full_precision
+from mmtlab.products import product
 from mmtlab.vision.pictures import Images
 
 POSITIONS_AT_ONCE = 256  # of logits

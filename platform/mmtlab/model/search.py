@@ -13,9 +13,9 @@ from mmtlab.corpus.subwords import MAX_TOKENS
 from mmtlab.lanes import open_lanes
 from mmtlab.model.batch import Sentences, by_length
 from mmtlab.model.interfaces import Decoding
-from mmtlab.model.kernels import product
 from mmtlab.model.network import Network
 from mmtlab.model.text_path import GuidedDecoding
+from mmtlab.products import product
 from mmtlab.vision.pictures import Images, Pictures
 
 BLOCK = 64

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from mmtlab.model.kernels import activation_dtype, add_product, product
+from mmtlab.products import activation_dtype, add_product, product
 
 LN2 = math.log(2)
 CPU_CHUNK = 624  # positions of all passes; rows whose length is a power of two would collide in the cache

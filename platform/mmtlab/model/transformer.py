@@ -6,8 +6,9 @@ from torch import Tensor, nn
 from mmtlab.corpus.subwords import MAX_TOKENS
 from mmtlab.job.settings import Model
 from mmtlab.model.interfaces import AfterLayer, Backbone, Memory
-from mmtlab.model.kernels import Dropout, activation_dtype
+from mmtlab.model.kernels import Dropout
 from mmtlab.model.layers import DecoderLayer, EncoderLayer, KeysValues
+from mmtlab.products import activation_dtype
 
 POSITIONS = 4 * MAX_TOKENS  # a method may add tokens to the longest source
 

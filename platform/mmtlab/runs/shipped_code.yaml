@@ -1,4 +1,4 @@
-shared: {revision: 1, digest: 28423e30db4d4f62}
+shared: {revision: 1, digest: 921be68e5670423e}
 doubly_attentive: {revision: 1, digest: baf98b88018762ea}
 easy2hard: {revision: 1, digest: 1913f6c949ac498c}
 gated: {revision: 1, digest: d8fecfc586ad21b1}

@@ -11,12 +11,20 @@ from torch import Tensor, nn
 from torch.nn.utils import fuse_conv_bn_eval
 
 from mmtlab.precision import has_bf16
+from mmtlab.products import product
 
 FP32_STAGES = 2  # of a ResNet. With its first stage in bf16 too, ResNet-50's patches fall to cosine 0.996.
 
 
+class _FrozenLinear(nn.Linear):
+    def forward(self, input: Tensor) -> Tensor:
+        return product(input, self.weight, self.bias)
+
+
 def tune_for_cpu(model: Any, family: str) -> None:
     for module in model.modules():
+        if type(module) is nn.Linear:
+            module.__class__ = _FrozenLinear
         if isinstance(module, nn.MultiheadAttention) and module.batch_first:
             module.register_forward_pre_hook(_positions_first_in_memory)
     if family == "resnet":
