@@ -16,6 +16,8 @@ MAX_TOKENS = 512
 # The mask, a Moses escape, a word, or one other character; each takes the space before it.
 UNIT = r" ?(?:\[mask\]|&[a-z]+;|[\p{L}\p{M}\p{N}]+(?:-[\p{L}\p{M}\p{N}]+)*|[^ ])"
 
+Merges = dict[int, tuple[int, int]]  # for each token that is no single character, the two that it was made from
+
 
 class WordMarks(NamedTuple):
     """Where the words lie in encoded sources."""
@@ -95,12 +97,22 @@ class Subwords:
         spellings = ["", *(self.source.id_to_token(token) or "" for token in range(self.sizes[0] - 1))]
         return WordMarks.of(spellings, " ", spellings.index(f" {MASK}" if f" {MASK}" in spellings else "<0x1A>"))
 
+    def merges(self) -> tuple[Merges, Merges]:
+        """Of the source and of the target."""
+        return _merges(self.source), _merges(self.target)
+
     def reversed(self) -> Subwords:
         """Each side's subwords were learnt from all that it reads, in whichever language."""
         return self
 
     def _encode(self, tokenizer: Tokenizer, sentences: Sequence[str]) -> list[list[int]]:
         return [[*(token + 1 for token in line.ids), self.end] for line in tokenizer.encode_batch_fast(list(sentences))]
+
+
+def _merges(tokenizer: Tokenizer) -> Merges:
+    learnt = json.loads(tokenizer.to_str())["model"]
+    ids = {piece: token + 1 for piece, token in learnt["vocab"].items()}
+    return {ids[left + right]: (ids[left], ids[right]) for left, right in learnt["merges"]}
 
 
 def _learn(sentences: list[str], merges: int) -> Tokenizer:

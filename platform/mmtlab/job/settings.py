@@ -35,6 +35,8 @@ class Model(Section):
     """Decoder layers."""
     dropout: Share = 0.3
     """Dropout on embeddings, residual branches and projected image features."""
+    token_dropout: Share = 0
+    """The share of source and target tokens whose whole embedding is dropped in training."""
     feature_dropout: Share = 0
     """Dropout on the channels of the image encoder's features, against learning a small corpus's images by heart."""
     pre_norm: bool = False
@@ -165,6 +167,8 @@ class Train(Section):
     """Decay after warm-up."""
     weight_decay: Weight = 0
     """Decoupled weight decay."""
+    subword_dropout: Share = 0
+    """The chance that a training subword is split into the two that it was merged from, and so on for those."""
     clip_norm: Weight = 0
     """Clip the gradient to this norm; 0 for none."""
     patience: Count | None = 10
@@ -185,6 +189,8 @@ class Train(Section):
     """Cores for each worker, which trains parts of an update on them side by side. Default: a share of a node's."""
     cuda_graphs: bool = True
     """Replay each step as a CUDA graph (from-scratch models on a GPU)."""
+    compile: bool = False
+    """Fuse the kernels of those graphs with torch.compile. It needs a C compiler, and delays the start."""
     checkpoint_seconds: Weight = 20
     """Time between checkpoints."""
 
@@ -394,6 +400,8 @@ class Job(Section):
             raise ValueError("imagine.generator 'folder' needs imagine.folder")
         if self.data.missing_targets == "translate" and not (self.pretrained and self.pretrained.model):
             raise ValueError("data.missing_targets 'translate' needs pretrained.model")
+        if self.pretrained and (self.train.subword_dropout or self.model.token_dropout):
+            raise ValueError("train.subword_dropout and model.token_dropout are for models trained from scratch")
         if not (self.train.max_updates or self.pretrained or self.train.init_from):
             raise ValueError("train.max_updates: 0 needs a model to start from, in pretrained or train.init_from")
         return self

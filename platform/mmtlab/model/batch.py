@@ -52,6 +52,10 @@ class Batch(NamedTuple):
     images: Images | None
     start: Tensor | None = None  # (rows,): the decoder's first input, where it differs between rows
 
+    def twice(self) -> Batch:
+        """Its rows, and then the same again. It has no images."""
+        return Batch(*(torch.cat([part, part]) if isinstance(part, Tensor) else None for part in self))  # type: ignore[arg-type]
+
     def tensors(self) -> list[Tensor]:
         text = [self.source, self.source_mask, self.target, self.target_mask, self.identity]
         return text + [tensor for tensor in (*(self.images or ()), self.start) if tensor is not None]

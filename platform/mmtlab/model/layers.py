@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from mmtlab.job.settings import Model
+from mmtlab.model.compiling import compilable
 from mmtlab.model.kernels import Dropout, Linear, attend
 from mmtlab.products import linear
 
@@ -117,6 +118,7 @@ class EncoderLayer(nn.Module):
         self.around_attention = Residual(shape)
         self.around_ffn = Residual(shape)
 
+    @compilable
     def forward(self, x: Tensor, mask: Tensor) -> Tensor:
         """The mask's positions give keys and values; any positions after them only ask."""
         y = self.around_attention.enter(x)
@@ -136,6 +138,7 @@ class DecoderLayer(nn.Module):
         self.around_source = Residual(shape)
         self.around_ffn = Residual(shape)
 
+    @compilable
     def forward(
         self, x: Tensor, source: KeysValues, mask: Tensor, image: KeysValues | None, past: KeysValues | None = None
     ) -> tuple[Tensor, KeysValues]:

@@ -10,6 +10,7 @@ from torch.nn.functional import cross_entropy
 from mmtlab.errors import InputError
 from mmtlab.job.settings import Loss
 from mmtlab.model.batch import Batch, Examples, by_length
+from mmtlab.model.interfaces import Memory
 from mmtlab.model.network import Network
 from mmtlab.model.passes import AcrossRows, Losses, Passes
 from mmtlab.model.text_path import guided
@@ -62,11 +63,7 @@ def objective(network: Network, batch: Batch, scales: Tensor, loss: Loss, fixed_
 def row_terms(network: Network, batch: Batch, scales: Tensor, loss: Loss, fixed_shapes: bool) -> tuple[Terms, Pending]:
     """The terms that are sums over rows, and the losses that compare rows."""
     mask = batch.target_mask
-    shown = network.for_training(batch)
-    first, memory = network(shown)
-    states = [first]  # of each pass: (rows, target length, width)
-    if loss.second_pass != "none":
-        states.append(network(_for_second_pass(shown, loss.second_pass))[0])
+    states, memory = _passes(network, network.for_training(batch), loss.second_pass)
 
     kept = slice(None) if fixed_shapes else _without_most_padding(mask.flatten())
     total, sums = token_loss(
@@ -103,6 +100,17 @@ def across_terms(pending: Pending, scales: Tensor, loss: Loss) -> Terms:
             for name, (function, inputs) in pending.losses.items()
         }
     return {"loss": _weighted(shares, loss, scales.new_zeros(())), **shares}
+
+
+def _passes(network: Network, batch: Batch, second_pass: str) -> tuple[list[Tensor], Memory]:
+    """The decoder's states in each pass, (rows, target length, width), and the first pass's memory."""
+    if second_pass == "dropout" and network.fusion is None and batch.source.is_cuda:  # half as many kernels
+        both, memory = network(batch.twice())
+        return list(both.chunk(2)), Memory(memory.states.chunk(2)[0], batch.source_mask)
+    first, memory = network(batch)
+    if second_pass == "none":
+        return [first], memory
+    return [first, network(_for_second_pass(batch, second_pass))[0]], memory
 
 
 def _for_second_pass(batch: Batch, kind: str) -> Batch:

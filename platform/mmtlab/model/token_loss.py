@@ -12,13 +12,16 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
+from mmtlab.model.compiling import compilable
 from mmtlab.products import activation_dtype, add_product, product
 
 LN2 = math.log(2)
 CPU_CHUNK = 624  # positions of all passes; rows whose length is a power of two would collide in the cache
 CPU_BLOCK = 384  # tokens in fp32
-GPU_CHUNK_LOGITS = 1 << 26
+GPU_CHUNK_LOGITS = 1 << 27
+GPU_ALIGN = 64  # positions; the fast matrix kernels need aligned rows
 
 
 class Objective(NamedTuple):
@@ -40,8 +43,14 @@ def token_loss(
     the same sums for the first pass's NLL, each pass's cross-entropy and the KL.
     """
     dtype = activation_dtype(weight)
+    stacked = torch.stack(states).to(weight.dtype)
+    if weight.is_cuda:  # the positions that are added weigh nothing
+        extra = -len(targets) % GPU_ALIGN
+        stacked = pad(stacked, (0, 0, 0, extra))
+        targets = pad(targets, (0, extra))
+        scale = pad(scale, (0, extra))
     with full_precision(weight.device):
-        return _TokenLoss.apply(torch.stack(states).to(weight.dtype), weight, targets, scale, objective, dtype)
+        return _TokenLoss.apply(stacked, weight, targets, scale, objective, dtype)
 
 
 class _Softmax:
@@ -105,7 +114,41 @@ def _tiling(states: Tensor, vocabulary: int, dtype: torch.dtype) -> tuple[int, i
     """The positions in a chunk, and the tokens in a block."""
     if states.is_cpu:
         return CPU_CHUNK // len(states), CPU_BLOCK * 4 // dtype.itemsize
-    return max(256, GPU_CHUNK_LOGITS // vocabulary // 64 * 64), vocabulary
+    return max(256, GPU_CHUNK_LOGITS // vocabulary // GPU_ALIGN * GPU_ALIGN), vocabulary
+
+
+class _Gold(NamedTuple):
+    """Each (blocks, positions)."""
+
+    rows: Tensor  # of the targets in each block
+    gradients: Tensor  # what their logits' gradients get there: nothing, in all blocks but one
+
+
+@compilable
+def _chunk(
+    states: Tensor,  # (passes, positions, width)
+    share: Tensor,  # (positions, 1): each one's weight in the loss
+    blocks: Sequence[Tensor],
+    gold: _Gold,
+    objective: Objective,
+    d_weight: Tensor | None,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The log norms, the KL and the states' unweighted gradient. It adds the weight's gradient to `d_weight`."""
+    passes = len(states)
+    softmax = _Softmax(states, blocks)
+    kl = softmax.kl(objective.symmetric) if passes == 2 else torch.zeros_like(share[:, 0])
+    inputs = (states * share).flatten(0, 1).to(blocks[0].dtype)  # (columns, width)
+    d_inputs = states.new_zeros(inputs.shape)
+    rows = gold.rows[:, None].repeat(1, 1, passes)  # (blocks, 1, columns)
+    pulls = gold.gradients[:, None].repeat(1, 1, passes)
+    start = 0
+    for index, d_logits in enumerate(softmax.gradients(objective)):
+        d_logits.scatter_(0, rows[index], d_logits.gather(0, rows[index]).add_(pulls[index]))
+        add_product(d_inputs, d_logits.T, blocks[index].T)
+        if d_weight is not None:
+            add_product(d_weight[start : start + len(d_logits)], d_logits, inputs.T)
+        start += len(d_logits)
+    return softmax.log_norm, kl, d_inputs.view_as(states)
 
 
 class _TokenLoss(torch.autograd.Function):
@@ -119,46 +162,32 @@ class _TokenLoss(torch.autograd.Function):
         objective: Objective,
         dtype: torch.dtype,  # of the products
     ) -> tuple[Tensor, Tensor]:
-        passes, positions, width = states.shape
+        passes, positions, _ = states.shape
         smoothing = objective.smoothing
         share = (scale / passes)[:, None]
-        scaled = states * share
         chunk, block_size = _tiling(states, len(weight), dtype)
         blocks = weight.to(dtype).split(block_size)
 
-        # Each target's row in each block, and what its logit's gradient gets there: nothing, in all blocks but one.
         rows = targets - torch.arange(0, len(weight), block_size, device=weight.device)[:, None]  # (blocks, positions)
         inside = (rows >= 0) & (rows < block_size)
         gold_rows = rows * inside
         gold_gradients = inside * (smoothing - 1)
 
         log_norm = states.new_empty(passes, positions)
-        kl = states.new_zeros(positions)
+        kl = states.new_empty(positions)
         d_states = torch.empty_like(states)
         d_weight = torch.zeros_like(weight) if ctx.needs_input_grad[1] else None
         for start in range(0, positions, chunk):
             span = slice(start, start + chunk)
-            softmax = _Softmax(states[:, span], blocks)
-            log_norm[:, span] = softmax.log_norm
-            if passes == 2:
-                kl[span] = softmax.kl(objective.symmetric)
-            inputs = scaled[:, span].flatten(0, 1).to(dtype)  # (columns, width)
-            d_inputs = states.new_zeros(inputs.shape)
-            golds = gold_rows[:, None, span].repeat(1, 1, passes)  # (blocks, 1, columns)
-            pulls = gold_gradients[:, None, span].repeat(1, 1, passes)
-            for index, d_logits in enumerate(softmax.gradients(objective)):
-                gold = golds[index]
-                d_logits.scatter_(0, gold, d_logits.gather(0, gold).add_(pulls[index]))
-                add_product(d_inputs, d_logits.T, blocks[index].T)
-                if d_weight is not None:
-                    add_product(d_weight[index * block_size :][:block_size], d_logits, inputs.T)
-            d_states[:, span] = d_inputs.view(passes, -1, width)
+            gold = _Gold(gold_rows[:, span], gold_gradients[:, span])
+            done = _chunk(states[:, span].contiguous(), share[span], blocks, gold, objective, d_weight)
+            log_norm[:, span], kl[span], d_states[:, span] = done
 
         # Smoothing takes the same amount from every logit's gradient, which needs no pass over them.
         mean_weight = weight.mean(0)
         d_states.sub_(mean_weight, alpha=smoothing).mul_(share)
         if d_weight is not None:
-            d_weight -= scaled.sum((0, 1)) * (smoothing / len(weight))
+            d_weight -= (states * share).sum((0, 1)) * (smoothing / len(weight))
         ctx.gradients = d_states, d_weight
 
         nll = log_norm - (states * weight[targets]).sum(-1)

@@ -29,6 +29,7 @@ class Transformer(Backbone):
         self.encoder_norm = nn.LayerNorm(shape.width) if shape.pre_norm else nn.Identity()
         self.decoder_norm = nn.LayerNorm(shape.width) if shape.pre_norm else nn.Identity()
         self.dropout = Dropout(shape.dropout)
+        self.token_dropout = Dropout(shape.token_dropout)
         angles = torch.arange(POSITIONS)[:, None] * torch.logspace(0, -4, shape.width // 2)
         self.register_buffer("positions", torch.cat([angles.sin(), angles.cos()], 1), persistent=False)
 
@@ -40,6 +41,8 @@ class Transformer(Backbone):
         return self.source_embedding(source)
 
     def positioned(self, embedded: Tensor, offset: int = 0) -> Tensor:
+        if self.training and self.token_dropout.p:  # the tokens that stay are not scaled up
+            embedded = embedded * (self.token_dropout(torch.ones_like(embedded[:, :, :1])) > 0)
         x = self.positions[offset : offset + embedded.shape[1]].add(embedded, alpha=self.width**0.5)
         # Under autocast a CPU's norms keep their input's type, so from here on all states are bf16.
         return self.dropout(x.to(activation_dtype(self.output_weight)) if x.is_cpu else x)

@@ -9,6 +9,7 @@ model:
   encoder_layers: 4
   decoder_layers: 4
   dropout: 0.3
+  token_dropout: 0
   feature_dropout: 0
   pre_norm: false
 pretrained:
@@ -64,6 +65,7 @@ train:
   warmup: 2000
   schedule: inverse_sqrt
   weight_decay: 0
+  subword_dropout: 0
   clip_norm: 0
   patience: 10
   validate_every: null

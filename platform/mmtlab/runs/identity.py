@@ -22,7 +22,7 @@ EVALUATION_REVISION = 3  # raise it when decoding or scoring gives other results
 
 # These change where or how fast a result is made, but not the result. The prompter counts by its own id.
 NEUTRAL = {
-    "train": {"workers", "gpus", "cpus", "cuda_graphs", "checkpoint_seconds"},
+    "train": {"workers", "gpus", "cpus", "cuda_graphs", "compile", "checkpoint_seconds"},
     "vision": {"batch"},
     "imagine": {"batch", "compile", "prompter"},
 }

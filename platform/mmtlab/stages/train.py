@@ -5,7 +5,7 @@ from dataclasses import asdict
 
 import torch
 
-from mmtlab.corpus.subwords import Vocabulary
+from mmtlab.corpus.subwords import Subwords, Vocabulary
 from mmtlab.engines.worker import Worker
 from mmtlab.evaluation.diagnostics import distribution
 from mmtlab.files import write_json
@@ -18,6 +18,7 @@ from mmtlab.stages.inputs import examples_of, job_here, pictures_of, vocabulary_
 from mmtlab.stages.network import card_of, first_network, with_targets
 from mmtlab.stages.score import scorer_of
 from mmtlab.training.loop import Trainer
+from mmtlab.training.subword_dropout import with_subword_dropout
 
 
 def train(run: Run, worker: Worker, rungs: Sequence[Rung] | None = None) -> None:
@@ -28,6 +29,10 @@ def train(run: Run, worker: Worker, rungs: Sequence[Rung] | None = None) -> None
     rows = with_targets(run, card, vocabulary, device)
     training_rows = examples_of(rows, vocabulary, pictures, device, trains=True)
     validation_rows = examples_of(run.corpus.splits["valid"], vocabulary, pictures_of(run, "valid"), device)
+    row_count = len(training_rows.source.lengths)
+    if rate := job.train.subword_dropout:
+        assert isinstance(vocabulary, Subwords)
+        training_rows = with_subword_dropout(training_rows, vocabulary, rate, job.seed)
     network = first_network(run, card, vocabulary).to(device)
     require_unchanged(run.workspace, run.local_digests)
     trainer = Trainer(
@@ -54,7 +59,7 @@ def train(run: Run, worker: Worker, rungs: Sequence[Rung] | None = None) -> None
         return
     log = TrainingLog(
         **asdict(fitted),
-        rows=len(training_rows.source.lengths),
+        rows=row_count,
         hardware=_hardware(device),
         alpha=distribution(pictures.alpha) if pictures and pictures.drawn else None,
     )

@@ -13,6 +13,7 @@ from torch import Tensor, distributed
 from mmtlab.job.settings import Job, Loss, Train
 from mmtlab.lanes import Lanes
 from mmtlab.model.batch import Batch
+from mmtlab.model.compiling import compiling
 from mmtlab.model.network import Network
 from mmtlab.model.objective import Terms, objective, term_names
 from mmtlab.precision import has_bf16
@@ -91,7 +92,8 @@ class Step:
         torch.cuda.reset_peak_memory_stats(self.device)
         batches = [piece.batch for sample in samples for piece in chain(*sample.micro_batches)]
         if self.fixed_shapes and self.settings.cuda_graphs:
-            self.graphs = Graphs(self._backward, batches, samples[0].scales)
+            with compiling(self.settings.compile):
+                self.graphs = Graphs(self._backward, batches, samples[0].scales)
         else:
             for batch in batches:
                 self._backward(batch, samples[0].scales)
