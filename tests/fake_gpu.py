@@ -71,6 +71,12 @@ def backward(loss: torch.Tensor) -> None:
                 slots[slot] = slots[slot] + gradient if slot in slots else gradient
 
 
+def grad(loss: torch.Tensor, weights: list[torch.Tensor], **_) -> list[torch.Tensor]:
+    gradients = list(map(torch.empty_like, weights))
+    backward(loss)
+    return gradients
+
+
 @contextmanager
 def fake_gpu(capacity: int):
     allocator = Allocator(capacity)
@@ -92,6 +98,7 @@ def fake_gpu(capacity: int):
         patch("torch.cuda.amp.common.amp_definitely_not_available", lambda: False),
         patch.object(torch.Tensor, "pin_memory", lambda tensor: tensor),
         patch.object(torch.Tensor, "backward", backward),
+        patch.object(torch.autograd, "grad", grad),
         FakeTensorMode(allow_non_fake_inputs=True),
         allocator,
     ):

@@ -131,7 +131,9 @@ class Step:
     def _backward(self, batch: Batch, scales: Tensor) -> None:
         with self.autocast():
             terms = objective(self.network, batch, scales, self.loss, fixed_shapes=self.device.type != "cpu")
-        if terms["loss"].requires_grad:  # a frozen translator learns nothing from rows without an image
+        if self.fixed_shapes:  # `backward` would add each weight's gradient with a kernel of its own
+            self._add_gradients(torch.autograd.grad(terms["loss"], self.trained, allow_unused=True))
+        elif terms["loss"].requires_grad:  # a frozen translator learns nothing from rows without an image
             terms["loss"].backward()
         self._add_terms(terms)
 
@@ -141,6 +143,7 @@ class Step:
         self.terms += torch.stack([terms.get(name, zero).detach() for name in self.term_names])
 
     def _add_gradients(self, gradients: Sequence[Tensor | None]) -> None:
-        for total, gradient in zip(self.gradients, gradients, strict=True):
-            if gradient is not None:
-                total.add_(gradient)
+        pairs = [pair for pair in zip(self.gradients, gradients, strict=True) if pair[1] is not None]
+        if pairs:
+            totals, parts = zip(*pairs, strict=True)
+            torch._foreach_add_(totals, [part.contiguous() for part in parts])
