@@ -10,6 +10,7 @@ import pytest
 from ambiguous import command, command_json, write_job
 from helpers import ROOT, run_inline, with_clip
 from mmtlab.commands.selection import Texts, select
+from mmtlab.errors import InputError
 from mmtlab.reports.compare import Choices, compare, systems_of
 from mmtlab.reports.outputs import ScoredSplit
 from mmtlab.workspace import Workspace
@@ -58,6 +59,19 @@ def test_telling_pictures_help(own):
     means = [system["scores"]["new"]["chrf"]["mean"] for system in by_chrf["systems"]]
     assert by_chrf["tests"][0]["delta"] == pytest.approx(means[0] - means[1])
     assert "chrF against its text-only control" in by_chrf["verdicts"]["gated"]["sentence"]
+
+
+def test_a_difference_in_word_accuracy_can_be_tested(own):
+    with pytest.raises(InputError, match="evaluated on the same masked words"):
+        command("compare --test-metric word_accuracy")
+    command(f"run job.yaml --inline {THREE} evaluate.words=[bat,crane,bow,glass]")
+    result = command_json("compare --test-metric word_accuracy")
+    gated, control = result["systems"]
+    accuracy = gated["scores"]["new"]["word_accuracy"]["mean"]
+    over_control, over_shuffled = (test["delta"] for test in result["tests"] if test["family"] == "verdict")
+    assert over_control == pytest.approx(accuracy - control["scores"]["new"]["word_accuracy"]["mean"])
+    assert over_shuffled == pytest.approx(accuracy - gated["probes"]["new"]["shuffled"]["word_accuracy"]["mean"])
+    assert result["verdicts"]["gated"]["label"] == "helps"
 
 
 def test_pictures_help_in_japanese(own):

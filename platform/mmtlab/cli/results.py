@@ -53,7 +53,9 @@ def compare(
     baseline: Annotated[
         str | None, Option(metavar="NAME", help="Test every system against it. Default: the first text-only one.")
     ] = None,
-    test_metric: Annotated[Literal["bleu", "chrf", "comet"], Option(help="What tests and verdicts rest on.")] = "bleu",
+    test_metric: Annotated[
+        Literal["bleu", "chrf", "comet", "word_accuracy"], Option(help="What tests and verdicts rest on.")
+    ] = "bleu",
     metrics: Annotated[str, Option(help="The metrics to show. Default: all that the runs have.")] = "",
     name: Annotated[list[str] | None, Option(metavar="OLD=NEW", help="Show a system under another name.")] = None,
     sentences: Annotated[

@@ -8,6 +8,8 @@ In a script without spaces, any few characters in a row may be the word.
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
+import numpy as np
+
 from mmtlab.corpus.rows import Row
 from mmtlab.corpus.scripts import CHARACTERS, RUNS, words_of
 from mmtlab.corpus.text import tidy
@@ -32,20 +34,16 @@ class WordCheck:
                 self.source[word] += 1
                 self.together[word].update(target)
 
-    def expected(self, row: Row) -> list[set[str]]:
+    def expected(self, row: Row) -> list[list[str]]:
         """For each asked source word that has a sure translation, its word in each reference."""
         asked = sorted(self._asked(row) & self.source.keys())
         references = [_candidates(reference) for reference in row.references] if asked else []
         found = [{self._translation(word, reference) for reference in references} - {""} for word in asked]
-        return [translations for translations in found if translations]
+        return [sorted(translations) for translations in found if translations]
 
     def __call__(self, rows: Sequence[Row], hypotheses: Sequence[str]) -> dict[str, float]:
-        right = []
-        for row, hypothesis in zip(rows, hypotheses, strict=True):
-            if expected := self.expected(row):
-                written = set(_candidates(tidy(hypothesis)))
-                right += [bool(translations & written) for translations in expected]
-        return {"word_accuracy": 100 * sum(right) / len(right)} if right else {}
+        summed = word_statistics(list(map(self.expected, rows)), hypotheses).sum(0)
+        return {"word_accuracy": float(accuracy_of(summed))} if summed[1] else {}
 
     def _translation(self, word: str, candidates: list[str]) -> str:
         """The first of the surest candidates, or nothing if none is sure."""
@@ -61,6 +59,21 @@ class WordCheck:
             return set(row.hidden)
         inside_text = {word for word in self.unspaced_words if word in row.source.lower()}
         return {*row.hidden, *self.words.intersection(words_of(row.source)), *inside_text}
+
+
+def word_statistics(expected: Sequence[list[list[str]]], hypotheses: Sequence[str]) -> np.ndarray:
+    """(rows, 2): the words that are right, and those that are asked."""
+    statistics = np.zeros((len(expected), 2))
+    for row, (asked, hypothesis) in enumerate(zip(expected, hypotheses, strict=True)):
+        if asked:
+            written = set(_candidates(tidy(hypothesis)))
+            statistics[row] = sum(not written.isdisjoint(translations) for translations in asked), len(asked)
+    return statistics
+
+
+def accuracy_of(summed: np.ndarray) -> np.ndarray:
+    """(..., 2) to (...), on a scale of 100."""
+    return 100 * summed[..., 0] / np.maximum(summed[..., 1], 1)
 
 
 def _candidates(sentence: str) -> list[str]:

@@ -4,17 +4,13 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import torch
 from torch import Tensor
 
 from mmtlab.job.settings import Loss
 from mmtlab.model.batch import Batch
 from mmtlab.model.interfaces import Backbone, Memory
-from mmtlab.model.token_loss import full_precision
-from mmtlab.products import product
+from mmtlab.model.token_loss import kl_with_gradient
 from mmtlab.vision.pictures import Images
-
-POSITIONS_AT_ONCE = 256  # of logits
 
 
 class AcrossRows(NamedTuple):
@@ -49,15 +45,7 @@ class Passes:
 
         The gradient is made along with the value, so that no logits are kept for the backward pass.
         """
-        weight = self.backbone.output_weight.detach()
-        values, gradients = [], []
-        with torch.no_grad(), full_precision(weight.device):
-            chunks = (states.float().flatten(0, 1).split(POSITIONS_AT_ONCE) for states in (teacher, student))
-            for of_teacher, of_student in zip(*chunks, strict=True):
-                log_p = product(of_teacher, weight).log_softmax(-1)  # (positions, vocabulary)
-                log_q = product(of_student, weight).log_softmax(-1)
-                p = log_p.exp()
-                values.append((p * (log_p - log_q)).sum(-1))
-                gradients.append((log_q.exp() - p) @ weight)
-        linear = (student * torch.cat(gradients).view(student.shape)).sum(-1)
-        return torch.cat(values).view(linear.shape) + (linear - linear.detach())
+        weight = self.backbone.output_weight
+        values, gradient = kl_with_gradient(teacher.flatten(0, 1), student.flatten(0, 1), weight)
+        linear = (student * gradient.view(student.shape)).sum(-1)
+        return values.view(linear.shape) + (linear - linear.detach())

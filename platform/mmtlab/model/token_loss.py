@@ -53,6 +53,25 @@ def token_loss(
         return _TokenLoss.apply(stacked, weight, targets, scale, objective, dtype)
 
 
+@torch.no_grad()
+def kl_with_gradient(teacher: Tensor, student: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
+    """KL(teacher ‖ student) at each position, and its gradient for the student's states, (positions, width)."""
+    dtype = activation_dtype(weight)
+    with full_precision(weight.device):
+        states = torch.stack([teacher, student]).to(weight.dtype)
+        chunk, block_size = _tiling(states, len(weight), dtype)
+        blocks = weight.to(dtype).split(block_size)
+        values = []
+        gradient = torch.zeros_like(states[1])
+        for some, d_student in zip(states.split(chunk, 1), gradient.split(chunk), strict=True):
+            softmax = _Softmax(some, blocks)
+            values.append(softmax.kl(symmetric=False))
+            for block, probabilities in zip(blocks, softmax.probabilities(), strict=True):
+                p, q = probabilities.chunk(2, 1)
+                add_product(d_student, (q - p).T, block.T)
+    return torch.cat(values), gradient
+
+
 class _Softmax:
     """A chunk's softmax over the vocabulary, a block at a time. A column is one position of one pass."""
 
@@ -86,6 +105,11 @@ class _Softmax:
         under_p, under_q = self.mean_difference
         return (under_p - under_q) / 2 if symmetric else under_p - (self.log_norm[0] - self.log_norm[1])
 
+    def probabilities(self) -> Iterator[Tensor]:
+        """Each block's, (block, columns). They overwrite the numerators."""
+        for index, factor in enumerate(self.factors.to(self.numerators[0].dtype)):
+            yield self.numerators[index].mul_(factor)
+
     def gradients(self, objective: Objective) -> Iterator[Tensor]:
         """For each block's logits, the gradient of the log norms and of the KL. It overwrites the numerators.
 
@@ -100,8 +124,7 @@ class _Softmax:
             other = torch.linspace(back, forth, 2, dtype=dtype, device=device)[:, None]
             slope = (LN2 * own).to(dtype)
             offset = (other - own * self.mean_difference).to(dtype)
-        for index, factor in enumerate(self.factors.to(dtype)):
-            probabilities = self.numerators[index].mul_(factor)
+        for index, probabilities in enumerate(self.probabilities()):
             if self.differences:
                 by_pass = probabilities.unflatten(1, (2, -1))
                 swapped = by_pass.flip(1)

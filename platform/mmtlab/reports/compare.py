@@ -11,7 +11,7 @@ from mmtlab.evaluation.metrics import FROM_STATISTICS
 from mmtlab.job.syntax import flattened, read_yaml
 from mmtlab.reports import labels
 from mmtlab.reports.comparison import Comparison, Family, Summary, Test
-from mmtlab.reports.evidence import Evidence, all_rows, corrected
+from mmtlab.reports.evidence import WORDS, Evidence, all_rows, corrected
 from mmtlab.reports.outputs import Output, scored
 from mmtlab.reports.systems import System, controls_of, grouped, named
 from mmtlab.reports.verdicts import cases_of, tests_by_set
@@ -32,8 +32,8 @@ class Choices:
         for name in self.metrics:
             if name not in labels.METRICS:
                 raise InputError(f"Unknown metric '{name}'. {did_you_mean(name, labels.METRICS)}")
-        if self.metric not in FROM_STATISTICS:
-            raise InputError(f"Differences in '{self.metric}' cannot be tested. Choose from: bleu, chrf, comet.")
+        if self.metric not in (testable := [*FROM_STATISTICS, WORDS]):
+            raise InputError(f"Differences in '{self.metric}' cannot be tested. Choose from: {', '.join(testable)}.")
 
 
 def systems_of(outputs: Sequence[Output], choices: Choices) -> list[System]:
@@ -46,6 +46,8 @@ def systems_of(outputs: Sequence[Output], choices: Choices) -> list[System]:
 
 def compare(systems: Sequence[System], choices: Choices, notes: Sequence[str] = ()) -> Comparison:
     splits = _shared_splits(systems)
+    if choices.metric == WORDS:
+        splits = _asking_for_words(systems, splits)
     judged = [split for split in splits if split != "valid"] or splits
     controls = {system: controls_of(system, systems) for system in systems}
     baseline = named(systems, choices.baseline) if choices.baseline else _first_text_only(systems)
@@ -83,6 +85,21 @@ def compare(systems: Sequence[System], choices: Choices, notes: Sequence[str] = 
             for case in cases
         },
     )
+
+
+def _asking_for_words(systems: Sequence[System], splits: Sequence[str]) -> list[str]:
+    """The splits in which every system was asked for the same words."""
+
+    def asks(split: str) -> bool:
+        first, *others = (output.splits[split].rows.expected_words for system in systems for output in system.outputs)
+        return bool(first) and all(words == first for words in others)
+
+    if not (asking := list(filter(asks, splits))):
+        raise InputError(
+            "Word accuracy can be tested only between runs that were evaluated on the same masked words, or the same "
+            "evaluate.words. If these were, run their job again to record the words."
+        )
+    return asking
 
 
 def _shared_splits(systems: Sequence[System]) -> list[str]:

@@ -5,12 +5,14 @@ from collections.abc import Hashable, Mapping, Sequence
 import numpy as np
 
 from mmtlab.evaluation.metrics import Scorer
+from mmtlab.evaluation.words import accuracy_of, word_statistics
 from mmtlab.reports import significance
 from mmtlab.reports.comparison import Family, Interval, Test
 from mmtlab.reports.labels import SHUFFLES
 from mmtlab.reports.systems import System
 
 Rows = Mapping[str, np.ndarray]  # split -> the positions of the rows that count
+WORDS = "word_accuracy"
 LEARNING_SAMPLE = 200  # rows
 
 
@@ -58,7 +60,9 @@ class Evidence:
         parts = [self._statistics(system, probe, split)[:, :, positions] for split, positions in rows.items()]
         permutations = min(part.shape[1] for part in parts)
         statistics = np.concatenate([part[:, :permutations] for part in parts], 2)
-        return self.scorer.from_statistics(self.metric, significance.resampled(statistics)).mean(1)
+        summed = significance.resampled(statistics)
+        scores = accuracy_of(summed) if self.metric == WORDS else self.scorer.from_statistics(self.metric, summed)
+        return scores.mean(1)
 
     def _statistics(self, system: System, probe: str | None, split: str) -> np.ndarray:
         """(seeds, permutations, rows, k). They come from one call, since each call to COMET loads its model."""
@@ -67,13 +71,14 @@ class Evidence:
             written = [rows.probes[probe] if probe else [rows.hypotheses] for rows in seeds]
             permutations = min(map(len, written))
             copies = len(seeds) * permutations
-            statistics = self.scorer.statistics(
-                self.metric,
-                [line for versions in written for lines in versions[:permutations] for line in lines],
-                seeds[0].all_references * copies,
-                seeds[0].sources * copies or None,
-                system.first.source_language,
-            )
+            hypotheses = [line for versions in written for lines in versions[:permutations] for line in lines]
+            if self.metric == WORDS:
+                statistics = word_statistics((seeds[0].expected_words or []) * copies, hypotheses)
+            else:
+                references = seeds[0].all_references * copies
+                sources = seeds[0].sources * copies or None
+                language = system.first.source_language
+                statistics = self.scorer.statistics(self.metric, hypotheses, references, sources, language)
             self._known[system, probe, split] = statistics.reshape(len(seeds), permutations, -1, statistics.shape[-1])
         return self._known[system, probe, split]
 

@@ -18,7 +18,7 @@ from mmtlab.runs.resolve import fusion_settings
 from mmtlab.runs.results import Settings
 from mmtlab.vision.kinds import POOLED, feature_kind
 
-EVALUATION_REVISION = 3  # raise it when decoding or scoring gives other results, and runs are evaluated again
+EVALUATION_REVISION = 4  # raise it when decoding or scoring gives other results, and runs are evaluated again
 
 # These change where or how fast a result is made, but not the result. The prompter counts by its own id.
 NEUTRAL = {

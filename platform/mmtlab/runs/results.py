@@ -146,6 +146,7 @@ class Translations(Stored):
     more_references: list[list[str]] | None = None  # each row's further ones
     sentence_seen: list[bool] | None = None  # whether training had the row's sentence; version 0.1 did not record it
     image_seen: list[bool] | None = None  # or its image, if the model reads real images
+    expected_words: list[list[list[str]]] | None = None  # row -> masked or chosen word -> its right translations
 
     @property
     def all_references(self) -> list[tuple[str, ...]]:

@@ -44,6 +44,7 @@ def score(run: Run, decoded: Mapping[str, Decoded]) -> Results:
             sources_cut=written.sources_cut,
         )
         probes[split] = _probe_scores(scorer, words, rows, written)
+        expected = list(map(words.expected, rows))
         translations[split] = Translations(
             ids=[row.line for row in rows],
             sources=sources,
@@ -56,6 +57,7 @@ def score(run: Run, decoded: Mapping[str, Decoded]) -> Results:
             more_references=[list(row.more_targets) for row in rows] if any(row.more_targets for row in rows) else None,
             sentence_seen=sentences_seen(run.corpus, split),
             image_seen=images_seen(run, split),
+            expected_words=expected if any(expected) else None,
         )
     results = Results(
         method=job.method,
