@@ -162,11 +162,12 @@ def _chunk(
     kl = softmax.kl(objective.symmetric) if passes == 2 else torch.zeros_like(share[:, 0])
     inputs = (states * share).flatten(0, 1).to(blocks[0].dtype)  # (columns, width)
     d_inputs = states.new_zeros(inputs.shape)
-    rows = gold.rows[:, None].repeat(1, 1, passes)  # (blocks, 1, columns)
-    pulls = gold.gradients[:, None].repeat(1, 1, passes)
+    rows = gold.rows.repeat(1, passes)  # (blocks, columns)
+    pulls = gold.gradients.repeat(1, passes)
+    columns = torch.arange(len(inputs), device=inputs.device)
     start = 0
     for index, d_logits in enumerate(softmax.gradients(objective)):
-        d_logits.scatter_(0, rows[index], d_logits.gather(0, rows[index]).add_(pulls[index]))
+        d_logits[rows[index], columns] += pulls[index]  # in bf16, scatter_ would copy the whole block twice
         add_product(d_inputs, d_logits.T, blocks[index].T)
         if d_weight is not None:
             add_product(d_weight[start : start + len(d_logits)], d_logits, inputs.T)
