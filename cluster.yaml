@@ -50,11 +50,11 @@ cluster_synced_files: [~/head-versions.txt]
 
 setup_commands:
   # Triton builds its GPU kernels with gcc and Python.h.
-  - sudo apt-get update -q && sudo apt-get -o DPkg::Lock::Timeout=600 install -qy nfs-common python3-venv python3-dev build-essential
+  - sudo apt-get update -q && sudo apt-get -o DPkg::Lock::Timeout=600 install -qy nfs-common python3.14-venv python3.14-dev build-essential
   - sudo mkdir -p /mnt/shared
   - mountpoint -q /mnt/shared || sudo mount -t nfs4 fs-CHANGE_ME.efs.us-west-2.amazonaws.com:/ /mnt/shared
   - sudo chown ubuntu /mnt/shared && mkdir -p /mnt/shared/data && ln -sfn /mnt/shared/data ~/data
-  - python3 -m venv ~/venv
+  - python3.14 -m venv ~/venv
   - grep -q venv/bin ~/.bashrc || echo 'export PATH=~/venv/bin:$PATH RAY_AUTH_MODE=token HF_HOME=/mnt/shared/huggingface' >> ~/.bashrc
 
 head_setup_commands:

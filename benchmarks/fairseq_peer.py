@@ -1,6 +1,6 @@
 """fairseq with the standard Transformer-Tiny recipe, driven through its own commands.
 
-fairseq does not import on Python 3.11, so it lives in an environment of its own:
+fairseq does not import on Python 3.11 or later, so it lives in an environment of its own:
 
     micromamba create -p DIR -c conda-forge python=3.10 fairseq pip && DIR/bin/pip install subword-nmt ctranslate2
 """

@@ -7,18 +7,17 @@ one another, and all stall when one loses its core.
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from typing import Protocol, TypeVar
+from typing import Protocol
 
 import torch
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 
 class Lanes(Protocol):
     """Like `map`: the results come in the order of the items, whichever ends first."""
 
-    def __call__(self, function: Callable[[Item], Result], items: Iterable[Item], /) -> Iterator[Result]: ...
+    def __call__[Item, Result](
+        self, function: Callable[[Item], Result], items: Iterable[Item], /
+    ) -> Iterator[Result]: ...
 
 
 @contextmanager

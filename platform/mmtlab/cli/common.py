@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable
 from contextlib import redirect_stdout
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -26,10 +26,9 @@ Tokenized = Annotated[bool, Option("--tokenized", help="The text is already lowe
 TrustCode = Annotated[bool, Option("--trust-code", help="Run the Python code that a model folder names.")]
 
 Result = dict[str, Any]
-Outcome = TypeVar("Outcome")
 
 
-def answer(work: Callable[[], Outcome], as_json: bool, text: Callable[[Outcome], str]) -> None:
+def answer[Outcome](work: Callable[[], Outcome], as_json: bool, text: Callable[[Outcome], str]) -> None:
     """Do the work with stdout kept clear of what libraries print, then print its result: typed, or plain data."""
     with redirect_stdout(sys.stderr):
         result = work()

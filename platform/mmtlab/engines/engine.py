@@ -5,17 +5,17 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Generic, Self
+from typing import Self
 
 from mmtlab.engines.resources import Capacity, Demand, Slot
-from mmtlab.engines.worker import Failure, Item, Result, T, Worker
+from mmtlab.engines.worker import Failure, Worker
 
 OnEvent = Callable[[int, object], None]
 ANY_DEVICE = Demand()  # one worker, on a GPU if there can be one
 
 
 @dataclass(frozen=True)
-class Task(Generic[T]):
+class Task[T]:
     """With several workers, each runs `work` with torch.distributed initialised, and only rank 0 returns a value."""
 
     label: str
@@ -45,7 +45,7 @@ class Engine(ABC):
         """Get ready for work. `pool` and `execute` do so themselves."""
 
     @abstractmethod
-    def pool(
+    def pool[Item, Result](
         self,
         label: str,
         build: Callable[[Worker], Callable[[Item], Result]],
@@ -55,5 +55,5 @@ class Engine(ABC):
         """Call `build` once on each worker, and yield each item's result, in any order. Raises the first failure."""
 
     @abstractmethod
-    def execute(self, tasks: Sequence[Task[T]], on_event: OnEvent) -> Iterator[tuple[int, T | Failure]]:
+    def execute[T](self, tasks: Sequence[Task[T]], on_event: OnEvent) -> Iterator[tuple[int, T | Failure]]:
         """Run as many tasks at once as fit. Yield each one's index and outcome as it ends, after all its events."""

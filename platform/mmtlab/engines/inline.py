@@ -7,7 +7,7 @@ from typing import cast
 
 from mmtlab.engines.engine import ANY_DEVICE, Engine, OnEvent, Task
 from mmtlab.engines.resources import MOST_CORES, Capacity, Demand, Slot
-from mmtlab.engines.worker import Failure, Item, PoolMember, Result, T, Worker, attempt
+from mmtlab.engines.worker import Failure, PoolMember, Worker, attempt
 from mmtlab.workspace import Workspace
 
 
@@ -31,7 +31,7 @@ class InlineEngine(Engine):
     def start(self) -> None:
         self.workspace.root.mkdir(parents=True, exist_ok=True)
 
-    def pool(
+    def pool[Item, Result](
         self,
         label: str,
         build: Callable[[Worker], Callable[[Item], Result]],
@@ -47,7 +47,7 @@ class InlineEngine(Engine):
                 raise outcome
             yield outcome
 
-    def execute(self, tasks: Sequence[Task[T]], on_event: OnEvent) -> Iterator[tuple[int, T | Failure]]:
+    def execute[T](self, tasks: Sequence[Task[T]], on_event: OnEvent) -> Iterator[tuple[int, T | Failure]]:
         self.start()
         for index, task in enumerate(tasks):
             outcome = attempt(task.work, self.slot(task.demand), self.workspace, partial(on_event, index))

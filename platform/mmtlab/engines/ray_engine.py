@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from mmtlab.engines.engine import ANY_DEVICE, Engine, OnEvent, Task
 from mmtlab.engines.ray_start import cluster_address, ray_session
 from mmtlab.engines.resources import Capacity, Demand, Slot
-from mmtlab.engines.worker import Failure, Item, Result, T, Worker, not_shared
+from mmtlab.engines.worker import Failure, Worker, not_shared
 from mmtlab.files import write_text
 from mmtlab.workspace import Workspace
 
@@ -85,7 +85,7 @@ class RayEngine(Engine):
             "storage_filesystem": PyFileSystem(FSSpecHandler(self.workspace.bucket)),
         }
 
-    def pool(
+    def pool[Item, Result](
         self,
         label: str,
         build: Callable[[Worker], Callable[[Item], Result]],
@@ -102,7 +102,7 @@ class RayEngine(Engine):
         with cluster.watching(label, slot):
             yield from map_items(build, items, slot, cluster.most_actors(slot, len(items)), self.workspace)
 
-    def execute(self, tasks: Sequence[Task[T]], on_event: OnEvent) -> Iterator[tuple[int, T | Failure]]:
+    def execute[T](self, tasks: Sequence[Task[T]], on_event: OnEvent) -> Iterator[tuple[int, T | Failure]]:
         if not tasks:
             return
         cluster = self._started()

@@ -10,11 +10,11 @@ from ray.exceptions import RayError
 
 from mmtlab.engines.ray_tasks import failure_of
 from mmtlab.engines.resources import Slot
-from mmtlab.engines.worker import Failure, Item, PoolMember, Result, Worker
+from mmtlab.engines.worker import Failure, PoolMember, Worker
 from mmtlab.workspace import Workspace
 
 
-def map_items(
+def map_items[Item, Result](
     build: Callable[[Worker], Callable[[Item], Result]],
     items: Sequence[Item],
     slot: Slot,

@@ -13,11 +13,11 @@ from ray import cloudpickle
 
 from mmtlab.engines.ray_tasks import RESTARTS, Launch, Outbox, failure_of, on_this_node, run_all
 from mmtlab.engines.resources import Slot
-from mmtlab.engines.worker import Emit, Failure, T, Worker, attempt
+from mmtlab.engines.worker import Emit, Failure, Worker, attempt
 from mmtlab.workspace import Workspace
 
 
-def run_group(
+def run_group[T](
     work: Callable[[Worker], T | None],
     slot: Slot,
     workspace: Workspace,

@@ -7,7 +7,7 @@ import traceback
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Generic, TypeVar
+from typing import TYPE_CHECKING
 
 from mmtlab.engines.resources import Slot
 from mmtlab.errors import InputError, RunError, redact
@@ -17,9 +17,6 @@ from mmtlab.workspace import Workspace
 if TYPE_CHECKING:
     import torch
 
-T = TypeVar("T")
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 Emit = Callable[[object], None]
 Failure = InputError | RunError
 
@@ -33,7 +30,7 @@ class Worker:
     emit: Emit  # sends a picklable event to the driver
 
 
-def attempt(work: Callable[[Worker], T], slot: Slot, workspace: Workspace, emit: Emit, card: int = 0) -> T | Failure:
+def attempt[T](work: Callable[[Worker], T], slot: Slot, workspace: Workspace, emit: Emit, card: int = 0) -> T | Failure:
     """The result of `work`, or its failure. `card` is the worker's own among the GPUs that it sees."""
     import torch
 
@@ -93,7 +90,7 @@ def not_shared(what: object, node: str) -> InputError:
     )
 
 
-class PoolMember(Generic[Item, Result]):
+class PoolMember[Item, Result]:
     """One worker of a pool. It is built on first use, so that a failure to build it comes back as an outcome."""
 
     def __init__(self, build: Callable[[Worker], Callable[[Item], Result]], slot: Slot, workspace: Workspace) -> None:

@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import reduce
 from pathlib import Path
-from typing import Any, TypeVar, get_args
+from typing import Any, get_args
 
 from pydantic import BaseModel, ValidationError
 
@@ -23,7 +23,6 @@ PRESETS = Path(__file__).parent / "presets"
 PRETRAINED_RECIPE = Path(__file__).with_name("pretrained_recipe.yaml")
 MAX_RUNS = 250
 Layer = dict[str, Any]  # settings as YAML gives them
-Settings = TypeVar("Settings", bound=BaseModel)
 
 
 def preset_names() -> list[str]:
@@ -161,7 +160,9 @@ def _with_base(settings: dict[str, Any], reading: tuple[Path, ...]) -> dict[str,
     return merged(_read(getattr(base, "base", Path.cwd()) / Path(str(base)).expanduser(), reading), settings)
 
 
-def validated(kind: type[Settings], values: Mapping[str, Any], where: str, prefix: str = "") -> Settings:
+def validated[Settings: BaseModel](
+    kind: type[Settings], values: Mapping[str, Any], where: str, prefix: str = ""
+) -> Settings:
     """Typed settings, or an error that names each wrong key."""
     try:
         return kind.model_validate(values)

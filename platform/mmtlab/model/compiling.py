@@ -7,17 +7,14 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache, wraps
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 import torch
-
-Arguments = ParamSpec("Arguments")
-Result = TypeVar("Result")
 
 _is_compiling = ContextVar("is_compiling", default=False)
 
 
-def compilable(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+def compilable[**Arguments, Result](function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     """The function as it is, except under `compiling`."""
 
     @wraps(function)

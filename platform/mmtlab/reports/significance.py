@@ -57,7 +57,7 @@ def holm_factors(p_values: Sequence[float]) -> list[int]:
     """What Holm's procedure multiplies each p-value by: the number of hypotheses that still stand at its turn."""
     factors = [0] * len(p_values)
     standing = len(p_values)
-    for index in np.argsort(p_values):
+    for index in np.argsort(p_values).tolist():
         factors[index] = standing
         if p_values[index] * standing < LEVEL:
             standing -= 1

@@ -10,7 +10,6 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
-from typing import TypeVar
 
 from pydantic import ValidationError
 
@@ -27,10 +26,9 @@ from mmtlab.workspace import Workspace
 NAME = re.compile(r"(?P<method>.+)-seed(?P<seed>\d+)-(?P<id>[0-9a-f]{10})")
 LIBRARIES = ("torch", "transformers", "diffusers", "open_clip_torch", "tokenizers", "sacrebleu", "ray")
 COPIED = ("training.json", "versions.json")  # the model has a copy, so that losing one never costs a training
-Content = TypeVar("Content", bound=Stored)
 
 
-def _read(workspace: Workspace, file: Path, kind: type[Content]) -> Content | None:
+def _read[Content: Stored](workspace: Workspace, file: Path, kind: type[Content]) -> Content | None:
     """None where the file is missing or damaged."""
     try:
         return kind.model_validate(workspace.read_json(file))

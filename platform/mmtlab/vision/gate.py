@@ -43,6 +43,6 @@ def true_over_false(images: Tensor, text: Tensor, identity: np.ndarray) -> np.nd
     if len(rivals) < 2:
         return np.empty(0)
     true = (images.float() * text.float()).sum(-1, keepdim=True)  # (rows, 1)
-    false = text.float() @ images[rivals].float().T  # (rows, rivals)
+    false = text.float() @ images[rivals.tolist()].float().T  # (rows, rivals)
     wins = ((true - false).round(decimals=6).sign().numpy() + 1) / 2  # a tie is half a win
     return np.average(wins, axis=1, weights=identity[:, None] != identity[rivals])
