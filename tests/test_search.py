@@ -8,6 +8,7 @@ from helpers import CPU, examples_of, network_of
 from mmtlab.job.settings import Pretrained
 from mmtlab.model.batch import Sentences
 from mmtlab.model.fusions import BUILT_IN
+from mmtlab.model.kernels import MANY_ROWS
 from mmtlab.model.network import Network
 from mmtlab.model.pretrained import PretrainedPair
 from mmtlab.model.search import search
@@ -38,11 +39,11 @@ def uncached(networks, batch, beam, penalty):
     return sorted(finished, reverse=True)[:beam]
 
 
-def assert_search_is_plain(network, examples, penalty=1.0, others=()):
+def assert_search_is_plain(network, examples, penalty=1.0, others=(), beam=3):
     networks = [network, *others]
-    found = search([(each.eval(), examples.pictures) for each in networks], examples.source, 3, penalty)
+    found = search([(each.eval(), examples.pictures) for each in networks], examples.source, beam, penalty)
     for row, hypotheses in enumerate(found):
-        plain = uncached(networks, examples.batch(np.array([row])), 3, penalty)
+        plain = uncached(networks, examples.batch(np.array([row])), beam, penalty)
         assert [tokens for _, tokens in hypotheses] == [tokens for _, tokens in plain]
         assert [score for score, _ in hypotheses] == pytest.approx([score for score, _ in plain], abs=1e-4)
 
@@ -54,6 +55,14 @@ def test_cached_search_equals_uncached(fusion):
 
 def test_cached_search_equals_uncached_over_many_blocks():
     assert_search_is_plain(network_of(None, vocabulary=700), examples_of(2, vocabulary=700))
+
+
+def test_cached_search_equals_uncached_with_many_rows():
+    assert_search_is_plain(network_of(None, vocabulary=9), examples_of(MANY_ROWS // 2, vocabulary=9))
+
+
+def test_a_beam_may_be_wider_than_the_vocabulary():
+    assert_search_is_plain(network_of(None, vocabulary=9), examples_of(1, vocabulary=9), beam=70)
 
 
 def test_cached_search_equals_uncached_on_the_pretrained_track(tmp_path):

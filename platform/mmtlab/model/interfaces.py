@@ -26,7 +26,7 @@ class Memory(NamedTuple):
 
 
 class Decoding(Protocol):
-    """A decoder part-way through a search."""
+    """A decoder part-way through a search. It begins with one beam for each sentence."""
 
     def step(self, tokens: Tensor) -> Tensor:
         """The states (sentences * beams, width) after these last tokens."""
@@ -57,7 +57,7 @@ class Backbone(nn.Module, ABC):
     def decode(self, previous: Tensor, memory: Memory) -> Tensor: ...
 
     @abstractmethod
-    def start(self, memory: Memory, beams: int) -> Decoding: ...
+    def start(self, memory: Memory) -> Decoding: ...
 
     def bridge(self, states: Tensor) -> Tensor:
         """From the encoder's width to the decoder's."""

@@ -4,15 +4,20 @@ import ctypes
 import math
 import platform
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from mmtlab.products import linear
+
+MANY_ROWS = 32
+# cuDNN's, which PyTorch prefers on an H200, is slower on sentences and first makes a plan for each shape.
+SHORT_SENTENCE_KERNELS = [SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 _dropout_bits: ContextVar[np.random.BitGenerator | None] = ContextVar("dropout_bits", default=None)
 
@@ -41,7 +46,8 @@ def attend(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None = 
     """Scaled dot-product attention on (batch, heads, positions, head width). `mask` is (batch, keys)."""
     if not (queries.is_cpu and (queries.requires_grad or queries.dtype == torch.bfloat16)):
         mask = None if mask is None else mask[:, None, None]
-        return functional.scaled_dot_product_attention(queries, keys, values, mask, is_causal=causal)
+        with sdpa_kernel(SHORT_SENTENCE_KERNELS) if queries.is_cuda else nullcontext():
+            return functional.scaled_dot_product_attention(queries, keys, values, mask, is_causal=causal)
     # On short sentences that kernel has a slow backward pass, and in bf16 it is nine times slower again.
     # The keys' axis comes first, because a softmax over a short last axis is slow too.
     _, heads, length, width = queries.shape
@@ -51,6 +57,16 @@ def attend(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None = 
     products = torch.bmm(keys.flatten(0, 1), queries.flatten(0, 1).mT)  # (batch * heads, keys, queries)
     weights = bias.add(products, alpha=width**-0.5).softmax(1)
     return torch.bmm(weights.mT, values.flatten(0, 1)).view(queries.shape)
+
+
+def attend_once(query: Tensor, keys: Tensor, values: Tensor) -> Tensor:
+    """`attend` from one position, to keys and values whose positions come first in memory."""
+    if not query.is_cpu or len(query) < MANY_ROWS:
+        return attend(query, keys, values)
+    # That kernel would make two tiny matrix products for each row and head.
+    keys, values = keys.permute(2, 0, 1, 3), values.permute(2, 0, 1, 3)  # (positions, batch, heads, head width)
+    weights = (keys * (query[:, :, 0] * query.shape[-1] ** -0.5)).sum(-1).softmax(0)
+    return (values * weights[..., None]).sum(0)[:, :, None]
 
 
 @contextmanager

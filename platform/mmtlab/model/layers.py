@@ -5,10 +5,33 @@ from torch import Tensor, nn
 
 from mmtlab.job.settings import Model
 from mmtlab.model.compiling import compilable
-from mmtlab.model.kernels import Dropout, Linear, attend
+from mmtlab.model.kernels import Dropout, Linear, attend, attend_once
 from mmtlab.products import linear
 
 KeysValues = tuple[Tensor, Tensor]  # each (batch, heads, keys, head width)
+
+
+class Past:
+    """In a search, one layer's keys and values of the tokens so far.
+
+    Positions come first, so that one copy both follows the beams and makes room for the next token.
+    """
+
+    def __init__(self) -> None:
+        self.seen: Tensor | None = None  # (2, length, rows, heads, head width)
+        self.parents: Tensor | None = None  # for each row of the next step, the row that it goes on from
+
+    def extended(self, keys: Tensor, values: Tensor) -> KeysValues:
+        """All keys and values, given those of one new position."""
+        before = self.seen
+        rows, heads, _, width = keys.shape
+        self.seen = keys.new_empty(2, 1 if before is None else before.shape[1] + 1, rows, heads, width)
+        for side, new in enumerate((keys, values)):
+            if before is not None and self.parents is not None:
+                torch.index_select(before[side], 1, self.parents, out=self.seen[side, :-1])
+            self.seen[side, -1] = new[:, :, 0]
+        keys, values = self.seen.permute(0, 2, 3, 1, 4)
+        return keys, values
 
 
 class Attention(nn.Module):
@@ -52,12 +75,12 @@ class Attention(nn.Module):
             keys, values = self.project(context) if isinstance(context, Tensor) else context
         return self.join(attend(queries, keys, values, mask, causal))
 
-    def causal(self, x: Tensor, past: KeysValues | None) -> tuple[Tensor, KeysValues]:
+    def causal(self, x: Tensor, past: Past | None) -> Tensor:
         """Self-attention over a whole target, or from one new position to the `past` ones and itself."""
         queries, keys, values = self.together(x, self.query, self.key, self.value)
-        if past is not None:
-            keys, values = torch.cat([past[0], keys], 2), torch.cat([past[1], values], 2)
-        return self.join(attend(queries, keys, values, causal=past is None)), (keys, values)
+        if past is None:
+            return self.join(attend(queries, keys, values, causal=True))
+        return self.join(attend_once(queries, *past.extended(keys, values)))
 
     def weights(self, x: Tensor, context: Tensor | KeysValues) -> Tensor:
         """(batch, keys): the attention that each key gets, averaged over heads and queries."""
@@ -140,15 +163,14 @@ class DecoderLayer(nn.Module):
 
     @compilable
     def forward(
-        self, x: Tensor, source: KeysValues, mask: Tensor, image: KeysValues | None, past: KeysValues | None = None
-    ) -> tuple[Tensor, KeysValues]:
+        self, x: Tensor, source: KeysValues, mask: Tensor, image: KeysValues | None, past: Past | None = None
+    ) -> Tensor:
         """x is (batch, length, width), or in a search (batch * beams, 1, width) with the keys so far in `past`."""
-        attended, seen = self.attention.causal(self.around_attention.enter(x), past)
-        x = self.around_attention(x, attended)
+        x = self.around_attention(x, self.attention.causal(self.around_attention.enter(x), past))
         # A sentence's beams ask as its positions would, so the source's keys are never copied for each beam.
         y = self.around_source.enter(x).view(len(mask), -1, x.shape[-1])
         read = self.source(y, source, mask)
         if self.image is not None and image is not None:
             read = read + self.image(y, image)
         x = self.around_source(x, read.view_as(x))
-        return self.around_ffn(x, self.ffn(self.around_ffn.enter(x))), seen
+        return self.around_ffn(x, self.ffn(self.around_ffn.enter(x)))

@@ -98,22 +98,22 @@ class PretrainedPair(Backbone):
         return published.run_encoder(self.encoder, embedded, mask, after_layer)
 
     def decode(self, previous: Tensor, memory: Memory) -> Tensor:
-        return PrefixDecoder(self, memory, beams=1).run(previous, keep=False)
+        return PrefixDecoder(self, memory).run(previous, keep=False)
 
-    def start(self, memory: Memory, beams: int) -> "PrefixDecoder":
-        return PrefixDecoder(self, memory, beams)
+    def start(self, memory: Memory) -> "PrefixDecoder":
+        return PrefixDecoder(self, memory)
 
 
 class PrefixDecoder:
-    def __init__(self, model: PretrainedPair, memory: Memory, beams: int) -> None:
+    def __init__(self, model: PretrainedPair, memory: Memory) -> None:
         states, mask = memory.states, memory.mask
         if memory.image is not None:  # these decoders have no cross-attention, so the image joins the prefix
             states = torch.cat([states, memory.image], 1)
             mask = nn.functional.pad(mask, (0, memory.image.shape[1]), value=True)
         self.decoder = model.decoder
         self.cache = None
-        self.prefix = model.bridge(states).repeat_interleave(beams, 0)
-        self.mask = mask.repeat_interleave(beams, 0)
+        self.prefix = model.bridge(states)
+        self.mask = mask
 
     def run(self, tokens: Tensor, keep: bool) -> Tensor:
         inputs = self.decoder.get_input_embeddings()(tokens)

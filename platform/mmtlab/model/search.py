@@ -46,7 +46,7 @@ def search(
     def search_rows(rows: np.ndarray) -> list[list[Hypothesis]]:
         tokens, mask = source.padded(rows)
         decoders = [
-            _start(network, tokens, mask, pictures.images(rows, device) if pictures else None, beam, guidance)
+            _start(network, tokens, mask, pictures.images(rows, device) if pictures else None, guidance)
             for network, pictures in members
         ]
         beams = _Beams(torch.from_numpy(limits[rows]).to(device), beam, first.start, first.end)
@@ -66,15 +66,13 @@ def search(
     return results
 
 
-def _start(
-    network: Network, source: Tensor, mask: Tensor, images: Images | None, beam: int, guidance: float
-) -> Decoding:
+def _start(network: Network, source: Tensor, mask: Tensor, images: Images | None, guidance: float) -> Decoding:
     if images is None:
         network = network.text_path()
-    decoding = network.backbone.start(network.encode(source, mask, images), beam)
+    decoding = network.backbone.start(network.encode(source, mask, images))
     if images is None or guidance == 1:
         return decoding
-    return GuidedDecoding(_start(network, source, mask, None, beam, 1), decoding, guidance)
+    return GuidedDecoding(_start(network, source, mask, None, 1), decoding, guidance)
 
 
 class _Head:
@@ -99,7 +97,7 @@ class _Continuations(NamedTuple):
 
 
 class _Beams:
-    """The hypotheses of a batch. A sentence leaves the tensors when it has ended."""
+    """The hypotheses of a batch. A sentence begins with one beam, and leaves the tensors when it has ended."""
 
     def __init__(self, limits: Tensor, beam: int, start: int, end: int) -> None:
         count, device = len(limits), limits.device
@@ -109,8 +107,8 @@ class _Beams:
         self.sentences = torch.arange(count, device=device)  # (sentences,): their places in `finished`
         self.limits = limits  # (sentences,): their greatest lengths
         self.ended = torch.zeros_like(self.sentences)  # (sentences,): their finished hypotheses
-        self.scores = pad(torch.zeros(count, 1, device=device), (0, beam - 1), value=-torch.inf)  # (sentences, beam)
-        self.history = torch.full((count * beam, 1), start, device=device)  # (sentences * beam, length)
+        self.scores = torch.zeros(count, 1, device=device)  # (sentences, beams)
+        self.history = torch.full((count, 1), start, device=device)  # (sentences * beams, length)
 
     @property
     def length(self) -> int:
@@ -121,8 +119,9 @@ class _Beams:
         """No translation is empty, and one at its limit can only end."""
         if self.length == 1:
             log_probs[:, self.end] = -torch.inf
-        at_limit = (self.limits <= self.length).repeat_interleave(self.beam)
+        at_limit = self.limits <= self.length
         if at_limit.any():
+            at_limit = at_limit.repeat_interleave(self.scores.shape[1])
             others = torch.arange(log_probs.shape[1], device=log_probs.device) != self.end
             log_probs.masked_fill_(at_limit[:, None] & others, -torch.inf)
 
@@ -138,10 +137,12 @@ class _Beams:
 
     def extend(self, best: _Continuations) -> tuple[Tensor, Tensor]:
         """Go on with the best that do not end. Returns their parents, and the sentences that are still searched."""
-        scores, going = best.scores.masked_fill(best.tokens == self.end, -torch.inf).topk(self.beam)
+        unended = best.scores.masked_fill(best.tokens == self.end, -torch.inf)
+        scores, going = unended.topk(min(self.beam, unended.shape[1]))
         active = ((self.ended < self.beam) & (self.limits > self.length)).nonzero()[:, 0]
         parents = best.parents.gather(1, going)[active].flatten()
-        tokens = best.tokens.gather(1, going)[active].view(-1, 1)
+        tokens = best.tokens.gather(1, going).masked_fill_(scores.isneginf(), self.end)  # not the head's padding
+        tokens = tokens[active].view(-1, 1)
         self.sentences = self.sentences[active]
         self.limits = self.limits[active]
         self.ended = self.ended[active]
@@ -177,6 +178,7 @@ def _best(log_probs: Tensor, scores: Tensor, count: int) -> _Continuations:
     offsets = scores.repeat_interleave(per_beam, 1)
     chosen = (blocks.amax(-1) + offsets).topk(min(count, blocks.shape[1])).indices
     rows = torch.arange(sentences, device=scores.device)[:, None]
-    best, place = (blocks[rows, chosen] + offsets[rows, chosen, None]).flatten(1).topk(count)
+    candidates = (blocks[rows, chosen] + offsets[rows, chosen, None]).flatten(1)
+    best, place = candidates.topk(min(count, candidates.shape[1]))
     block = chosen.gather(1, place // BLOCK)
     return _Continuations(best, rows * beam + block // per_beam, block % per_beam * BLOCK + place % BLOCK)

@@ -58,8 +58,8 @@ class Seq2Seq(Backbone):
     def decode(self, previous: Tensor, memory: Memory) -> Tensor:
         return self.run_decoder(previous, memory.states, memory.mask, cache=None)
 
-    def start(self, memory: Memory, beams: int) -> "CachedSeq2Seq":
-        return CachedSeq2Seq(self, memory, beams)
+    def start(self, memory: Memory) -> "CachedSeq2Seq":
+        return CachedSeq2Seq(self, memory)
 
     def run_decoder(self, tokens: Tensor, states: Tensor, mask: Tensor, cache: Any) -> Tensor:
         """The states after `tokens`, ready for `output_weight`."""
@@ -78,29 +78,19 @@ class Seq2Seq(Backbone):
 class CachedSeq2Seq:
     """A sentence's beams share the source's keys, so those are projected once, and moved only when sentences end."""
 
-    def __init__(self, backbone: Seq2Seq, memory: Memory, beams: int) -> None:
+    def __init__(self, backbone: Seq2Seq, memory: Memory) -> None:
         self.backbone = backbone
         self.states = memory.states
         self.mask = memory.mask
-        self.beams = beams
         self.cache = EncoderDecoderCache(DynamicCache(), DynamicCache())
 
     def step(self, tokens: Tensor) -> Tensor:
-        if self.cache.get_seq_length():
-            return self.backbone.run_decoder(tokens[:, None], self.states, self.mask, self.cache)[:, 0]
-        # All of a sentence's beams begin alike.
-        first = self.backbone.run_decoder(tokens[:: self.beams, None], self.states, self.mask, self.cache)[:, 0]
-        owners = torch.arange(len(first), device=first.device).repeat_interleave(self.beams)
-        self.cache.self_attention_cache.reorder_cache(owners)
-        self._take_source(owners)
-        return first[owners]
+        return self.backbone.run_decoder(tokens[:, None], self.states, self.mask, self.cache)[:, 0]
 
     def select(self, beams: Tensor, sentences: Tensor | None) -> None:
         self.cache.self_attention_cache.reorder_cache(beams)
-        if sentences is not None:
-            self._take_source(beams)
-
-    def _take_source(self, rows: Tensor) -> None:
-        self.cache.cross_attention_cache.reorder_cache(rows)
-        self.mask = self.mask[rows]
-        self.states = self.states[:1].expand(len(rows), -1, -1)  # with the keys cached, only their shape is read
+        if sentences is None and len(beams) == len(self.mask):
+            return
+        self.cache.cross_attention_cache.reorder_cache(beams)
+        self.mask = self.mask[beams]
+        self.states = self.states[:1].expand(len(beams), -1, -1)  # with the keys cached, only their shape is read

@@ -48,8 +48,8 @@ class AsPretrained(Backbone):
         with self.trained.as_pretrained():
             return self.trained.decode(previous, memory)
 
-    def start(self, memory: Memory, beams: int) -> Decoding:
-        return _DecodingAsPretrained(self.trained, self.trained.start(memory, beams))
+    def start(self, memory: Memory) -> Decoding:
+        return _DecodingAsPretrained(self.trained, self.trained.start(memory))
 
 
 class _DecodingAsPretrained:

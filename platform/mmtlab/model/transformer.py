@@ -7,7 +7,7 @@ from mmtlab.corpus.subwords import MAX_TOKENS
 from mmtlab.job.settings import Model
 from mmtlab.model.interfaces import AfterLayer, Backbone, Memory
 from mmtlab.model.kernels import Dropout
-from mmtlab.model.layers import DecoderLayer, EncoderLayer, KeysValues
+from mmtlab.model.layers import DecoderLayer, EncoderLayer, KeysValues, Past
 from mmtlab.products import activation_dtype
 
 POSITIONS = 4 * MAX_TOKENS  # a method may add tokens to the longest source
@@ -58,7 +58,7 @@ class Transformer(Backbone):
     def decode(self, previous: Tensor, memory: Memory) -> Tensor:
         return CachedDecoder(self, memory).run(previous)
 
-    def start(self, memory: Memory, beams: int) -> "CachedDecoder":
+    def start(self, memory: Memory) -> "CachedDecoder":
         return CachedDecoder(self, memory)
 
 
@@ -75,23 +75,24 @@ class CachedDecoder:
             layer.image.project(memory.image) if layer.image and memory.image is not None else None
             for layer in self.layers
         ]
-        self.past: list[KeysValues | None] = [None] * len(self.layers)
+        self.past = [Past() for _ in self.layers]
 
-    def run(self, tokens: Tensor) -> Tensor:
+    def run(self, tokens: Tensor, searching: bool = False) -> Tensor:
         x = self.model.positioned(self.model.target_embedding(tokens), self.length)
         self.length += tokens.shape[1]
-        for index, layer in enumerate(self.layers):
-            x, self.past[index] = layer(x, self.source[index], self.mask, self.image[index], self.past[index])
+        for layer, source, image, past in zip(self.layers, self.source, self.image, self.past, strict=True):
+            x = layer(x, source, self.mask, image, past if searching else None)
         return self.model.decoder_norm(x)
 
     def step(self, tokens: Tensor) -> Tensor:
-        return self.run(tokens[:, None])[:, 0]
+        return self.run(tokens[:, None], searching=True)[:, 0]
 
     def select(self, beams: Tensor, sentences: Tensor | None) -> None:
         def rows(cache: list[KeysValues | None], index: Tensor) -> list[KeysValues | None]:
             return [pair and (pair[0].index_select(0, index), pair[1].index_select(0, index)) for pair in cache]
 
-        self.past = rows(self.past, beams)
+        for past in self.past:
+            past.parents = beams
         if sentences is not None:
             self.source = rows(self.source, sentences)
             self.image = rows(self.image, sentences)
