@@ -95,6 +95,7 @@ def test_only_code_and_settings_are_uploaded(tmp_path):
     assert set(ZipFile(tmp_path / "upload.zip").namelist()) == wanted
 
 
+@pytest.mark.slow
 def test_a_job_and_a_sweep_on_s3(cluster, small, toy):
     common = ["method=imco", *with_clip(toy), "--workspace", "s3://lab/workspace"]
     run = cluster.submit("run", small, "train.workers=2", *common)["runs"][0]

@@ -162,7 +162,7 @@ def test_a_rehearsal_gives_true_sizes_and_writes_nothing(small):
 
 def test_a_rehearsal_finds_a_decoder_that_cannot_search(small):
     network = network_of(None)
-    network.backbone.start = lambda memory, beams: None
+    network.backbone.start = lambda memory: None
     with pytest.raises(AttributeError, match="step"):
         rehearse(preset(small, "transformer")[0], network, examples_of())
 
