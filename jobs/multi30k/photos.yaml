@@ -12,6 +12,7 @@ vision: {encoder: google/siglip-base-patch16-224, pooled: false, grid: 3}
 imagine: {generator: retrieval}
 gate: {encoder: google/siglip-base-patch16-224}
 subwords: {merges: 1500, joint: false}
+# The other settings were tuned with xavier, so it stays.
 model: {encoder_layers: 1, decoder_layers: 2, dropout: 0.1, feature_dropout: 0.2, ffn_init: xavier, pre_norm: true}
 train:
   tokens_per_update: 1024
