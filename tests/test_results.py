@@ -6,10 +6,12 @@ from statistics import mean
 import pytest
 
 from helpers import ROOT
+from mmtlab.corpus.rows import read_corpus
 from mmtlab.corpus.text import read_lines
 from mmtlab.evaluation.metrics import Scorer
+from mmtlab.job.load import load_jobs
 
-TEST_SETS = {"test2016": "test_2016_flickr", "test2017": "test_2017_flickr", "mscoco": "test_2017_mscoco"}
+TEST_SETS = ["test2016", "test2017", "mscoco"]  # in the order of the table's columns
 
 
 @pytest.mark.parametrize("system", sorted((ROOT / "results").iterdir()), ids=lambda folder: folder.name)
@@ -18,11 +20,13 @@ def test_the_reported_scores_are_those_of_the_translations(data: Path, system: P
     (row,) = [line for line in page.splitlines() if f"| {system.name}.yaml |" in line]
     reported = [float(cell.split()[0]) for cell in row.strip("|").split("|")[-len(TEST_SETS) :]]
 
+    job = load_jobs(ROOT / f"jobs/multi30k/{system.name}.yaml", [f"data.root={data / 'multi30k'}"])[0]
+    splits = read_corpus(job.data, False).splits
+    scorer = Scorer(job.data.target, True)
     scores = []
-    for name, stem in TEST_SETS.items():
-        files = sorted(system.glob(f"seed*/{name}.*"))
-        language = files[0].suffix.removeprefix(".")
-        references = read_lines(data / f"multi30k/data/task1/tok/{stem}.lc.norm.tok.{language}")
-        scores.append(mean(Scorer(language, True)(read_lines(file), references)["bleu"] for file in files))
+    for name in TEST_SETS:
+        references = [pair.target for pair in splits[name]]
+        files = system.glob(f"seed*/{name}.{job.data.target}")
+        scores.append(mean(scorer(read_lines(file), references)["bleu"] for file in files))
 
     assert scores == pytest.approx(reported, abs=0.005)
