@@ -54,6 +54,7 @@ def _saved(axes: Axes, form: str) -> bytes:
     assert isinstance(axes.figure, Figure)
     out = io.BytesIO()
     axes.figure.savefig(out, format=form)
+    axes.figure.set_layout_engine(None)  # the layout stays for the next format, which spares it half its work
     return out.getvalue()
 
 
