@@ -7,10 +7,13 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NamedTuple
+
+import psutil
 
 from mmtlab.commands.run import JobResult, RunSummary
 from mmtlab.corpus.text import read_lines
@@ -57,6 +60,19 @@ def timed(*command: object) -> Timed:
             raise subprocess.CalledProcessError(process.returncode, process.args)
         out.seek(0)
         return Timed(seconds, out.read(), usage.ru_maxrss / 1e6)
+
+
+def end_tree(pid: int) -> None:
+    """Kill a child process with all that it started, and wait for those. The caller waits for the child itself."""
+    descendants = []
+    with suppress(psutil.NoSuchProcess):
+        child = psutil.Process(pid)
+        descendants = child.children(recursive=True)
+        child.kill()
+    for process in descendants:
+        with suppress(psutil.NoSuchProcess):
+            process.kill()
+    psutil.wait_procs(descendants, timeout=3)
 
 
 def new_python(*arguments: object) -> Timed:

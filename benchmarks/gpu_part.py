@@ -6,14 +6,10 @@ import sys
 import time
 import traceback
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass, replace
-from multiprocessing.process import BaseProcess
 from pathlib import Path
 
-import psutil
-
-from bench import Bench, Figures, Skipped
+from bench import Bench, Figures, Skipped, end_tree
 from gpu_report import Bound, Outcome
 from mmtlab.files import write_text
 
@@ -71,7 +67,9 @@ def outcome_within(part: Part, bench: Bench, seconds: float) -> Outcome | None:
         process.join(seconds - (time.monotonic() - start))
         ended = not process.is_alive()
     finally:
-        _end(process)
+        if process.is_alive() and process.pid:
+            end_tree(process.pid)  # what it started would keep its share of the GPU
+            process.join()
     if result.exists():
         return Outcome.model_validate_json(result.read_bytes())
     return Outcome(status="failed", reason=f"Its process died with status {process.exitcode}.") if ended else None
@@ -91,18 +89,3 @@ def _work(part: Part, bench: Bench, result: Path) -> None:
         for stream in (sys.stdout, sys.stderr):
             os.dup2(log.fileno(), stream.fileno())
     write_text(result, part.outcome(bench).model_dump_json())
-
-
-def _end(process: BaseProcess) -> None:
-    """With all that it started, which would keep their share of the GPU."""
-    if not process.is_alive():
-        return
-    family = []
-    with suppress(psutil.NoSuchProcess):
-        parent = psutil.Process(process.pid)
-        family = [parent, *parent.children(recursive=True)]
-    for member in family:
-        with suppress(psutil.NoSuchProcess):
-            member.kill()
-    process.join()
-    psutil.wait_procs(family, timeout=3)

@@ -6,10 +6,11 @@ from collections.abc import Sequence
 from against_fairseq import parity, training, whole_run
 from against_transformers import fine_tuning, generation, greedy_parity
 from bench import Skipped
+from commands import commands, served
 from decoding import many_sentences, one_sentence, translation
 from drawing import drawing
 from extraction import extraction, photographs
-from memory import memory
+from memory import many_images, memory
 from methods import methods
 from neighbour import neighbour
 from options import bench_of, chosen, parser_for
@@ -19,7 +20,7 @@ from sweeps import sweep_gain, sweep_overhead
 BESIDE_PEERS = training, whole_run, parity, methods, extraction, photographs, drawing
 DECODING = translation, many_sentences, one_sentence
 PRETRAINED = fine_tuning, generation, greedy_parity
-ALONE = neighbour, memory, sweep_overhead, sweep_gain, start_up, scale
+ALONE = neighbour, memory, many_images, sweep_overhead, sweep_gain, start_up, scale, commands, served
 ALL = {benchmark.__name__: benchmark for benchmark in (*BESIDE_PEERS, *DECODING, *PRETRAINED, *ALONE)}
 
 

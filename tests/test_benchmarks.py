@@ -228,6 +228,24 @@ def test_memory_is_read_through_one_whole_training(bench):
     assert figures["ratio"] == figures["late_gb"] / figures["early_gb"]
 
 
+def test_many_images_translates_a_hundred_times_the_lines(bench):
+    assert benchmarks.many_images(replace(bench, count=2))["lines"] == 200  # it refuses any other number of lines
+
+
+def test_each_command_is_timed_at_both_sizes(bench):
+    figures = benchmarks.commands(replace(bench, count=2))
+    names = "check", "one_update", "list", "evaluate", "compare"
+    assert figures.keys() == {f"{size}_{name}_seconds" for size in ("small", "large") for name in names}
+    assert [log["updates"] for log in trainings(bench.folder / "commands-large")] == [1, 1]
+    assert len(list(bench.folder.glob("commands-large-translations.*"))) == 3
+
+
+@pytest.mark.slow
+def test_the_server_and_the_loaded_model_translate_alike(bench):
+    figures = benchmarks.served(replace(bench, python=new_python))
+    assert figures["same"] == figures["sentences"] == ROWS["val"]
+
+
 def test_scale_trains_on_ten_times_the_rows(bench):
     figures = benchmarks.scale(bench)
     assert (figures["x1_rows"], figures["x10_rows"]) == (40, 400)
