@@ -1,5 +1,5 @@
 # ZeroMMT on t5-small and SigLIP, on whichever rows have a photograph. Small enough for two CPU cores.
-# At this length it is not settled whether it uses the photograph: see docs/results.md.
+# docs/results.md has its scores.
 base: en_de.yaml
 method: zerommt
 seed: 1
@@ -15,5 +15,5 @@ data:
 pretrained: {model: google-t5/t5-small, lora_rank: 16}
 fusion: {hidden_words: 0.5}  # so short a training must need the photograph more often than the preset's quarter makes it
 loss: {frozen_kl: 0.3, label_smoothing: 0}
-train: {tokens_per_update: 512, batch_tokens: 512, max_updates: 600, lr: 2e-3, validate_every: 600, cpus: 1}
+train: {tokens_per_update: 512, batch_tokens: 512, max_updates: 1400, lr: 2e-3, validate_every: 700, cpus: 1}
 evaluate: {beam: 1}
