@@ -79,5 +79,10 @@ def trained_model(bench: Bench) -> RunSummary:
     return bench.run(*job).job.runs[0]
 
 
+def model_to_decode(bench: Bench) -> Path:
+    """The one given with --model, or else one trained now."""
+    return bench.model or Path(trained_model(bench).model)
+
+
 def _tokens_with_ends(lines: list[str]) -> int:
     return sum(len(line.split()) + 1 for line in lines)

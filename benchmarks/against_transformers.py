@@ -5,6 +5,7 @@ from pathlib import Path
 
 import mmtlab
 from bench import ROOT, Bench, Figures, Pairs, require_installed, tokens_per_second, training_of
+from inputs import write_pairs
 from mmtlab.commands.run import RunSummary
 from mmtlab.corpus.text import read_lines
 from mmtlab.job.load import load_jobs
@@ -78,6 +79,4 @@ def _raw_pairs(bench: Bench, split: str) -> Pairs:
 def _write_table(bench: Bench, split: str, count: int) -> Path:
     """Rows without quotes, which a table's reader and a plain split take alike."""
     pairs = [pair for pair in _raw_pairs(bench, split) if '"' not in "".join(pair)][:count]
-    table = bench.folder / f"{split}-{count}.tsv"
-    table.write_text("\n".join(map("\t".join, [("source", "target"), *pairs])), encoding="utf-8")
-    return table
+    return write_pairs(bench.folder / f"{split}-{count}.tsv", pairs)

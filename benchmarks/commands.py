@@ -14,8 +14,9 @@ from urllib.error import URLError
 from urllib.request import Request, urlopen
 
 import mmtlab
-from against_fairseq import trained_model
+from against_fairseq import model_to_decode
 from bench import Bench, Figures, Pairs, end_tree, require_installed
+from inputs import write_pairs
 from mmtlab.corpus.text import read_lines
 
 SIZES = {"small": (200, 1), "large": (10_000, 12)}  # rows, and runs in the workspace
@@ -25,13 +26,13 @@ START_SECONDS = 120
 
 def commands(bench: Bench) -> Figures:
     """Seconds for each whole command, at its first call."""
-    model = bench.model or trained_model(bench).model
+    model = model_to_decode(bench)
     figures = {}
     for size, (rows, runs) in SIZES.items():
         workspace = f"commands-{size}"
         pairs = bench.pairs("train")[:rows]
-        train = _write_table(bench.folder / f"{workspace}-train.tsv", pairs)
-        valid = _write_table(bench.folder / f"{workspace}-valid.tsv", bench.pairs("val")[:VALID_ROWS])
+        train = write_pairs(bench.folder / f"{workspace}-train.tsv", pairs)
+        valid = write_pairs(bench.folder / f"{workspace}-valid.tsv", bench.pairs("val")[:VALID_ROWS])
         job = bench.job("data.corpus=table", f"data.train={train}", f"data.valid={valid}", "train.max_updates=1")
         seconds = {
             "check": bench.mmtlab("check", *job, workspace=workspace).seconds,
@@ -49,11 +50,6 @@ def commands(bench: Bench) -> Figures:
     return figures
 
 
-def _write_table(file: Path, pairs: Pairs) -> Path:
-    file.write_text("\n".join(map("\t".join, [("source", "target"), *pairs])), encoding="utf-8")
-    return file
-
-
 def _two_systems(output: Path, pairs: Pairs) -> list[object]:
     """The arguments that compare some translations with the same less their last words."""
     shorter, references = output.with_suffix(".shorter"), output.with_suffix(".references")
@@ -65,7 +61,7 @@ def _two_systems(output: Path, pairs: Pairs) -> list[object]:
 def served(bench: Bench) -> Figures:
     """The median wait for one sentence, and the wait for all at once: from MLflow's server, and from a loaded model."""
     require_installed("mlflow")
-    model = bench.model or trained_model(bench).model
+    model = model_to_decode(bench)
     sources = read_lines(bench.text("val", "en"))[: bench.count or 1000]
     requests = [*([source] for source in sources[:100]), sources]
     translator = mmtlab.load(model)

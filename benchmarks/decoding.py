@@ -5,7 +5,7 @@ from pathlib import Path
 from statistics import median
 
 import mmtlab
-from against_fairseq import installed_fairseq, trained_model
+from against_fairseq import installed_fairseq, model_to_decode
 from bench import Bench, Figures, Skipped, Timed
 from mmtlab.corpus.text import read_lines
 from mmtlab.evaluation.metrics import Scorer
@@ -70,7 +70,7 @@ def one_sentence(bench: Bench) -> Figures:
 
 def _model_and_peers(bench: Bench, folder: str) -> tuple[Path, SameWeights]:
     fairseq = installed_fairseq(bench, folder, updates=1)
-    model = bench.model or Path(trained_model(bench).model)
+    model = model_to_decode(bench)
     return model, SameWeights.of(model, fairseq, read_lines(bench.text(TEST, "en")))
 
 

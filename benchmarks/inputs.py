@@ -48,6 +48,12 @@ def write_jpegs(bench: Bench, folder: Path, count: int) -> list[Path]:
         return list(pool.map(write, range(len(given) or count)))
 
 
+def write_pairs(file: Path, pairs: Pairs) -> Path:
+    """As a table with a header."""
+    file.write_text("\n".join(map("\t".join, [("source", "target"), *pairs])), encoding="utf-8")
+    return file
+
+
 def write_table_job(folder: Path, pairs: Pairs, images: Sequence[Path], **settings: object) -> Path:
     """A job with a row for each image. It validates on its first rows, so that no further image is needed."""
     rows = [f"{source}\t{target}\t{image}" for (source, target), image in zip(pairs, images, strict=True)]

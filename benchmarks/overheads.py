@@ -7,6 +7,7 @@ from statistics import median
 import numpy as np
 
 from bench import Bench, Figures, tokens_per_second, training_of
+from inputs import write_pairs
 
 POOLED_WIDTH = 2048  # ResNet-50's
 
@@ -45,8 +46,7 @@ def _write_split(bench: Bench, split: str, name: str, copies: int) -> list[str]:
     """Returns the overrides that use it."""
     pairs = bench.pairs(name) * copies
     random.Random(0).shuffle(pairs)
-    table = bench.folder / f"scale-{split}-{copies}.tsv"
-    table.write_text("\n".join(map("\t".join, [("source", "target"), *pairs])), encoding="utf-8")
+    table = write_pairs(bench.folder / f"scale-{split}-{copies}.tsv", pairs)
     features = table.with_suffix(".npy")
     _write_features(features, len(pairs))
     return [f"data.{split}={table}", f"vision.features.{split}={features}"]
