@@ -47,6 +47,7 @@ class Options:
     length_penalty: float | None = None
     guidance: float | None = None
     recase: bool | Path = False  # by the model's own table, or by one learnt from this cased file
+    prune: float | None = None  # in nats
 
     def __post_init__(self) -> None:
         if self.n < 1 or max(self.n, self.beam or 1) > 100:
@@ -55,6 +56,10 @@ class Options:
             raise InputError("The length penalty must be between -100 and 100.")
         if not 0 <= (self.guidance or 0) <= 100:
             raise InputError("The guidance must be between 0 and 100.")
+        if self.prune is not None and not self.prune >= 0:
+            raise InputError("The margin for pruning must be 0 or more.")
+        if self.prune is not None and self.n > 1:
+            raise InputError("Pruning may leave a sentence only one translation, so it cannot give an n-best list.")
 
 
 class Translator:
@@ -102,15 +107,17 @@ class Translator:
         length_penalty: float | None = None,
         guidance: float | None = None,
         recase: bool | str | Path = False,
+        prune: float | None = None,
     ) -> list[Best]:
         """Each sentence's `n` best translations with their scores. A blank sentence gives one blank translation.
 
         `images` and `drawn` hold one path, file or PIL image a sentence. `draw` makes the drawn ones with the
         model's generator. `features` is a .npy or .pth file, for a model trained on such files.
         `recase` restores a lower-cased model's capitals, by its own table or by the cased text in a file.
+        `prune` gives up hypotheses that trail the best by more than so many nats. It needs `n=1`.
         """
         options = Options(
-            n, tokenized, beam, length_penalty, guidance, Path(recase) if isinstance(recase, str) else recase
+            n, tokenized, beam, length_penalty, guidance, Path(recase) if isinstance(recase, str) else recase, prune
         )
         return self._all(sentences, None, images, drawn, draw, features, options)
 
@@ -209,7 +216,7 @@ class Translator:
         source, members = self._inputs_of(lines, options, given)
         beam = max(options.n, card.beam if options.beam is None else options.beam)
         penalty = card.length_penalty if options.length_penalty is None else options.length_penalty
-        found = search(members, source, beam, penalty, advance, guidance=self._guidance(options))
+        found = search(members, source, beam, penalty, advance, guidance=self._guidance(options), margin=options.prune)
         found = [best[: options.n] for best in found]
         texts = self.vocabulary.decode([hypothesis.tokens for best in found for hypothesis in best])
         if card.tokenized != options.tokenized:

@@ -33,6 +33,9 @@ def translate(
         float | None, Option(help="Higher values favour longer translations. Default: the job's.")
     ] = None,
     n_best: Annotated[int, Option(min=1, help="Print this many for each line, as: line, score, text.")] = 1,
+    prune: Annotated[
+        float | None, Option(metavar="NATS", help="For speed, give up hypotheses this far behind the best. Try 2.")
+    ] = None,
     guidance: Guidance = None,
     recase: Annotated[bool, Option("--recase", help="Restore the capitals of a lower-cased model.")] = False,
     recase_from: Annotated[Path | None, Option(metavar="FILE", help="Do so as this cased text has them.")] = None,
@@ -54,7 +57,7 @@ def translate(
         from mmtlab.model.kernels import keep_freed_memory
         from mmtlab.translator import Options
 
-        options = Options(n_best, tokenized, beam, length_penalty, guidance, recase_from or recase)
+        options = Options(n_best, tokenized, beam, length_penalty, guidance, recase_from or recase, prune)
         keep_freed_memory()
         return mmtlab.load(*models, workspace=workspace, trust_code=trust_code).stream(source, options, draw, features)
 

@@ -25,14 +25,45 @@ class Memory(NamedTuple):
     extras: Mapping[str, Tensor] = {}  # whatever else the fusion's own losses need
 
 
+class Seats(NamedTuple):
+    """Each sentence has as many seats as the beam is wide. A beam that is still searched has a row of the decoder."""
+
+    rows: Tensor  # (sentences, seats): each seat's row. An empty seat names any row
+    taken: Tensor  # (rows,): each row's seat, counted through all the sentences
+
+    @classmethod
+    def of(cls, is_taken: Tensor) -> "Seats":
+        """`is_taken` is (sentences, seats)."""
+        flat = is_taken.flatten()
+        return cls((flat.cumsum(0) - 1).clamp_min(0).view_as(is_taken), flat.nonzero()[:, 0])
+
+    def by_sentence(self, x: Tensor) -> Tensor:
+        """From (rows, 1, width) to (sentences, seats, width)."""
+        if len(self.taken) < self.rows.numel():
+            x = x.index_select(0, self.rows.flatten())
+        return x.view(*self.rows.shape, -1)
+
+    def by_row(self, x: Tensor) -> Tensor:
+        """From (sentences, seats, width) to (rows, 1, width)."""
+        x = x.reshape(self.rows.numel(), 1, -1)
+        return x.index_select(0, self.taken) if len(self.taken) < len(x) else x
+
+
+class Survivors(NamedTuple):
+    """The beams that a search goes on with."""
+
+    parents: Tensor  # (rows,): the rows of the last step that they go on from
+    seats: Seats
+    sentences: Tensor | None  # if some have ended, those that have not
+
+
 class Decoding(Protocol):
     """A decoder part-way through a search. It begins with one beam for each sentence."""
 
     def step(self, tokens: Tensor) -> Tensor:
-        """The states (sentences * beams, width) after these last tokens."""
+        """The states (rows, width) after these last tokens."""
 
-    def select(self, beams: Tensor, sentences: Tensor | None) -> None:
-        """Go on from these beams. If some sentences have ended, `sentences` are those that have not."""
+    def select(self, survivors: Survivors) -> None: ...
 
 
 class Backbone(nn.Module, ABC):

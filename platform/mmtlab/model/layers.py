@@ -5,6 +5,7 @@ from torch import Tensor, nn
 
 from mmtlab.job.settings import Model
 from mmtlab.model.compiling import compilable
+from mmtlab.model.interfaces import Seats
 from mmtlab.model.kernels import Dropout, Linear, attend, attend_once
 from mmtlab.products import linear
 
@@ -81,6 +82,13 @@ class Attention(nn.Module):
         if past is None:
             return self.join(attend(queries, keys, values, causal=True))
         return self.join(attend_once(queries, *past.extended(keys, values)))
+
+    def across(self, x: Tensor, context: KeysValues, mask: Tensor | None, seats: Seats | None) -> Tensor:
+        """Attention to a memory. A sentence's beams ask as its positions would, so they share one copy of its keys."""
+        if seats is None:
+            return self(x, context, mask)
+        heads = attend(self.split(seats.by_sentence(self.query(x))), *context, mask)
+        return self.output(seats.by_row(heads.transpose(1, 2).flatten(2)))
 
     def weights(self, x: Tensor, context: Tensor | KeysValues) -> Tensor:
         """(batch, keys): the attention that each key gets, averaged over heads and queries."""
@@ -163,14 +171,19 @@ class DecoderLayer(nn.Module):
 
     @compilable
     def forward(
-        self, x: Tensor, source: KeysValues, mask: Tensor, image: KeysValues | None, past: Past | None = None
+        self,
+        x: Tensor,
+        source: KeysValues,
+        mask: Tensor,
+        image: KeysValues | None,
+        past: Past | None = None,
+        seats: Seats | None = None,
     ) -> Tensor:
-        """x is (batch, length, width), or in a search (batch * beams, 1, width) with the keys so far in `past`."""
+        """x is (batch, length, width), or in a search (rows, 1, width) with the keys so far in `past`."""
         x = self.around_attention(x, self.attention.causal(self.around_attention.enter(x), past))
-        # A sentence's beams ask as its positions would, so the source's keys are never copied for each beam.
-        y = self.around_source.enter(x).view(len(mask), -1, x.shape[-1])
-        read = self.source(y, source, mask)
+        y = self.around_source.enter(x)
+        read = self.source.across(y, source, mask, seats)
         if self.image is not None and image is not None:
-            read = read + self.image(y, image)
-        x = self.around_source(x, read.view_as(x))
+            read = read + self.image.across(y, image, None, seats)
+        x = self.around_source(x, read)
         return self.around_ffn(x, self.ffn(self.around_ffn.enter(x)))

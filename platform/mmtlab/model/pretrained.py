@@ -14,7 +14,7 @@ from mmtlab.hub import finding_weights
 from mmtlab.job.languages import language_of
 from mmtlab.job.settings import Pretrained
 from mmtlab.model import published
-from mmtlab.model.interfaces import AfterLayer, Backbone, Memory
+from mmtlab.model.interfaces import AfterLayer, Backbone, Memory, Survivors
 
 
 class PretrainedVocabulary:
@@ -134,7 +134,7 @@ class PrefixDecoder:
     def step(self, tokens: Tensor) -> Tensor:
         return self.run(tokens[:, None], keep=True)[:, 0]
 
-    def select(self, beams: Tensor, sentences: Tensor | None) -> None:
+    def select(self, survivors: Survivors) -> None:
         assert self.cache is not None
-        self.cache.reorder_cache(beams)
-        self.mask = self.mask[beams]
+        self.cache.reorder_cache(survivors.parents)
+        self.mask = self.mask[survivors.parents]

@@ -12,7 +12,7 @@ from torch.nn.functional import pad
 from mmtlab.corpus.subwords import MAX_TOKENS
 from mmtlab.lanes import open_lanes
 from mmtlab.model.batch import Sentences, by_length
-from mmtlab.model.interfaces import Decoding
+from mmtlab.model.interfaces import Decoding, Seats, Survivors
 from mmtlab.model.network import Network
 from mmtlab.model.text_path import GuidedDecoding
 from mmtlab.products import product
@@ -35,8 +35,12 @@ def search(
     advance: Callable[[int], object] = lambda rows: None,
     max_tokens: int = MAX_TOKENS,
     guidance: float = 1,
+    margin: float | None = None,
 ) -> list[list[Hypothesis]]:
-    """Each sentence's hypotheses, best first. No sentence's result depends on the others."""
+    """Each sentence's hypotheses, best first. No sentence's result depends on the others.
+
+    A hypothesis is given up when its log-probability falls more than `margin` under that of its sentence's best.
+    """
     device, first = source.ids.device, members[0][0]
     with torch.inference_mode():
         heads = [_Head(network.backbone.output_weight) for network, _ in members]
@@ -49,7 +53,7 @@ def search(
             _start(network, tokens, mask, pictures.images(rows, device) if pictures else None, guidance)
             for network, pictures in members
         ]
-        beams = _Beams(torch.from_numpy(limits[rows]).to(device), beam, first.start, first.end)
+        beams = _Beams(torch.from_numpy(limits[rows]).to(device), beam, margin, first.start, first.end)
         return _search_batch(decoders, heads, beams, length_penalty)
 
     # Big models hold far more for each beam, and a GPU wants more rows at once.
@@ -92,23 +96,26 @@ class _Continuations(NamedTuple):
     """Each (sentences, count), best first."""
 
     scores: Tensor
-    parents: Tensor  # the beams that they go on from, as rows of (sentences * beam)
+    parents: Tensor  # the rows that they go on from
     tokens: Tensor
 
 
 class _Beams:
     """The hypotheses of a batch. A sentence begins with one beam, and leaves the tensors when it has ended."""
 
-    def __init__(self, limits: Tensor, beam: int, start: int, end: int) -> None:
+    def __init__(self, limits: Tensor, beam: int, margin: float | None, start: int, end: int) -> None:
         count, device = len(limits), limits.device
         self.beam = beam
+        self.margin = margin
         self.end = end
         self.finished: list[list[Hypothesis]] = [[] for _ in range(count)]
         self.sentences = torch.arange(count, device=device)  # (sentences,): their places in `finished`
         self.limits = limits  # (sentences,): their greatest lengths
         self.ended = torch.zeros_like(self.sentences)  # (sentences,): their finished hypotheses
-        self.scores = torch.zeros(count, 1, device=device)  # (sentences, beams)
-        self.history = torch.full((count, 1), start, device=device)  # (sentences * beams, length)
+        self.scores = torch.zeros(count, 1, device=device)  # (sentences, seats): -inf where a seat is empty
+        self.best_ended = torch.full_like(self.scores, -torch.inf)  # (sentences, 1): a log-probability
+        self.seats = Seats.of(self.scores.isfinite())
+        self.history = torch.full((count, 1), start, device=device)  # (rows, length)
 
     @property
     def length(self) -> int:
@@ -121,9 +128,19 @@ class _Beams:
             log_probs[:, self.end] = -torch.inf
         at_limit = self.limits <= self.length
         if at_limit.any():
-            at_limit = at_limit.repeat_interleave(self.scores.shape[1])
+            at_limit = at_limit[self.seats.taken // self.scores.shape[1]]
             others = torch.arange(log_probs.shape[1], device=log_probs.device) != self.end
             log_probs.masked_fill_(at_limit[:, None] & others, -torch.inf)
+
+    def prune(self, best: _Continuations) -> _Continuations:
+        """Give up the continuations that trail the best hypothesis, ended or not, by more than the margin."""
+        if self.margin is None:
+            return best
+        leader = torch.maximum(best.scores[:, :1], self.best_ended)
+        scores = best.scores.masked_fill(best.scores < leader - self.margin, -torch.inf)
+        ended = scores.masked_fill(best.tokens != self.end, -torch.inf)[:, : self.beam]
+        self.best_ended = torch.maximum(self.best_ended, ended.amax(1, keepdim=True))
+        return best._replace(scores=scores)
 
     def finish(self, best: _Continuations, penalty: float) -> None:
         """Keep the continuations that end, if they rank within the beam."""
@@ -135,20 +152,22 @@ class _Beams:
             self.finished[sentence].append(Hypothesis(score / self.length**penalty, tokens))
         self.ended += ends.sum(1)
 
-    def extend(self, best: _Continuations) -> tuple[Tensor, Tensor]:
-        """Go on with the best that do not end. Returns their parents, and the sentences that are still searched."""
+    def extend(self, best: _Continuations) -> Survivors:
+        """Go on with the best that do not end."""
         unended = best.scores.masked_fill(best.tokens == self.end, -torch.inf)
         scores, going = unended.topk(min(self.beam, unended.shape[1]))
-        active = ((self.ended < self.beam) & (self.limits > self.length)).nonzero()[:, 0]
-        parents = best.parents.gather(1, going)[active].flatten()
-        tokens = best.tokens.gather(1, going).masked_fill_(scores.isneginf(), self.end)  # not the head's padding
-        tokens = tokens[active].view(-1, 1)
+        is_taken = scores > -torch.inf
+        active = ((self.ended < self.beam) & (self.limits > self.length) & is_taken[:, 0]).nonzero()[:, 0]
+        self.seats = Seats.of(is_taken[active])
+        parents = best.parents.gather(1, going)[active].take(self.seats.taken)
+        tokens = best.tokens.gather(1, going)[active].take(self.seats.taken)
         self.sentences = self.sentences[active]
         self.limits = self.limits[active]
         self.ended = self.ended[active]
+        self.best_ended = self.best_ended[active]
         self.scores = scores[active]
-        self.history = torch.cat([self.history[parents], tokens], 1)
-        return parents, active
+        self.history = torch.cat([self.history[parents], tokens[:, None]], 1)
+        return Survivors(parents, self.seats, active if len(active) < len(scores) else None)
 
 
 def _search_batch(
@@ -157,28 +176,27 @@ def _search_batch(
     while True:
         each = [head(decoder.step(beams.history[:, -1])) for head, decoder in zip(heads, decoders, strict=True)]
         log_probs = each[0] if len(each) == 1 else torch.stack(each).logsumexp(0) - math.log(len(each))
-        beams.forbid(log_probs)  # (sentences * beam, vocabulary)
-        best = _best(log_probs, beams.scores, 2 * beams.beam)  # at most half of these end
+        beams.forbid(log_probs)  # (rows, vocabulary)
+        best = beams.prune(_best(log_probs, beams, 2 * beams.beam))  # at most half of these end
         beams.finish(best, penalty)
-        parents, active = beams.extend(best)
-        if not len(active):
+        survivors = beams.extend(best)
+        if not len(survivors.parents):
             return beams.finished
         for decoder in decoders:
-            decoder.select(parents, active if len(active) < len(best.scores) else None)
+            decoder.select(survivors)
 
 
-def _best(log_probs: Tensor, scores: Tensor, count: int) -> _Continuations:
+def _best(log_probs: Tensor, beams: _Beams, count: int) -> _Continuations:
     """Each sentence's best continuations, over all its beams.
 
     The best `count` tokens lie in the `count` blocks with the best maxima, and a maximum costs far less than a sort.
     """
-    sentences, beam = scores.shape
-    blocks = log_probs.view(sentences, -1, BLOCK)  # (sentences, beam * blocks, BLOCK)
-    per_beam = blocks.shape[1] // beam
-    offsets = scores.repeat_interleave(per_beam, 1)
-    chosen = (blocks.amax(-1) + offsets).topk(min(count, blocks.shape[1])).indices
-    rows = torch.arange(sentences, device=scores.device)[:, None]
-    candidates = (blocks[rows, chosen] + offsets[rows, chosen, None]).flatten(1)
+    blocks = log_probs.unflatten(1, (-1, BLOCK))  # (rows, blocks, BLOCK)
+    maxima = (blocks.amax(-1)[beams.seats.rows] + beams.scores[:, :, None]).flatten(1)  # (sentences, seats * blocks)
+    chosen = maxima.topk(min(count, maxima.shape[1])).indices  # (sentences, count)
+    seat, block = chosen // blocks.shape[1], chosen % blocks.shape[1]
+    row = beams.seats.rows.gather(1, seat)
+    candidates = (blocks[row, block] + beams.scores.gather(1, seat)[:, :, None]).flatten(1)
     best, place = candidates.topk(min(count, candidates.shape[1]))
-    block = chosen.gather(1, place // BLOCK)
-    return _Continuations(best, rows * beam + block // per_beam, block % per_beam * BLOCK + place % BLOCK)
+    among_chosen = place // BLOCK
+    return _Continuations(best, row.gather(1, among_chosen), block.gather(1, among_chosen) * BLOCK + place % BLOCK)

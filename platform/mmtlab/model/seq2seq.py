@@ -11,7 +11,7 @@ from transformers import AutoModelForSeq2SeqLM, DynamicCache, EncoderDecoderCach
 from mmtlab.corpus.subwords import MAX_TOKENS
 from mmtlab.job.settings import Pretrained
 from mmtlab.model import published
-from mmtlab.model.interfaces import AfterLayer, Backbone, Memory
+from mmtlab.model.interfaces import AfterLayer, Backbone, Memory, Survivors
 
 BIAS_COLUMNS = 8  # one carries the bias, and the others keep the products' width aligned
 
@@ -76,21 +76,24 @@ class Seq2Seq(Backbone):
 
 
 class CachedSeq2Seq:
-    """A sentence's beams share the source's keys, so those are projected once, and moved only when sentences end."""
+    """A sentence's beams share the source's keys, so those are projected once, and moved only when beams end."""
 
     def __init__(self, backbone: Seq2Seq, memory: Memory) -> None:
         self.backbone = backbone
         self.states = memory.states
         self.mask = memory.mask
+        self.sentences = torch.arange(len(memory.mask), device=memory.mask.device)  # (rows,): whose beams they are
         self.cache = EncoderDecoderCache(DynamicCache(), DynamicCache())
 
     def step(self, tokens: Tensor) -> Tensor:
         return self.backbone.run_decoder(tokens[:, None], self.states, self.mask, self.cache)[:, 0]
 
-    def select(self, beams: Tensor, sentences: Tensor | None) -> None:
-        self.cache.self_attention_cache.reorder_cache(beams)
-        if sentences is None and len(beams) == len(self.mask):
+    def select(self, survivors: Survivors) -> None:
+        parents = survivors.parents
+        self.cache.self_attention_cache.reorder_cache(parents)
+        if torch.equal(self.sentences[parents], self.sentences):
             return
-        self.cache.cross_attention_cache.reorder_cache(beams)
-        self.mask = self.mask[beams]
-        self.states = self.states[:1].expand(len(beams), -1, -1)  # with the keys cached, only their shape is read
+        self.cache.cross_attention_cache.reorder_cache(parents)
+        self.sentences = self.sentences[parents]
+        self.mask = self.mask[parents]
+        self.states = self.states[:1].expand(len(parents), -1, -1)  # with the keys cached, only their shape is read

@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from mmtlab.model.interfaces import AfterLayer, Backbone, Decoding, Memory
+from mmtlab.model.interfaces import AfterLayer, Backbone, Decoding, Memory, Survivors
 
 
 def guided(text: Tensor, image: Tensor, guidance: float) -> Tensor:
@@ -19,9 +19,9 @@ class GuidedDecoding:
     def step(self, tokens: Tensor) -> Tensor:
         return guided(self.text.step(tokens), self.image.step(tokens), self.guidance)
 
-    def select(self, beams: Tensor, sentences: Tensor | None) -> None:
-        self.text.select(beams, sentences)
-        self.image.select(beams, sentences)
+    def select(self, survivors: Survivors) -> None:
+        self.text.select(survivors)
+        self.image.select(survivors)
 
 
 class AsPretrained(Backbone):
@@ -61,5 +61,5 @@ class _DecodingAsPretrained:
         with self.backbone.as_pretrained():
             return self.decoding.step(tokens)
 
-    def select(self, beams: Tensor, sentences: Tensor | None) -> None:
-        self.decoding.select(beams, sentences)
+    def select(self, survivors: Survivors) -> None:
+        self.decoding.select(survivors)

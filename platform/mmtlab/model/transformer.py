@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from mmtlab.corpus.subwords import MAX_TOKENS
 from mmtlab.job.settings import Model
-from mmtlab.model.interfaces import AfterLayer, Backbone, Memory
+from mmtlab.model.interfaces import AfterLayer, Backbone, Memory, Seats, Survivors
 from mmtlab.model.kernels import Dropout
 from mmtlab.model.layers import DecoderLayer, EncoderLayer, KeysValues, Past
 from mmtlab.products import activation_dtype
@@ -76,24 +76,26 @@ class CachedDecoder:
             for layer in self.layers
         ]
         self.past = [Past() for _ in self.layers]
+        self.seats: Seats | None = None  # until a sentence has several beams
 
     def run(self, tokens: Tensor, searching: bool = False) -> Tensor:
         x = self.model.positioned(self.model.target_embedding(tokens), self.length)
         self.length += tokens.shape[1]
         for layer, source, image, past in zip(self.layers, self.source, self.image, self.past, strict=True):
-            x = layer(x, source, self.mask, image, past if searching else None)
+            x = layer(x, source, self.mask, image, past if searching else None, self.seats)
         return self.model.decoder_norm(x)
 
     def step(self, tokens: Tensor) -> Tensor:
         return self.run(tokens[:, None], searching=True)[:, 0]
 
-    def select(self, beams: Tensor, sentences: Tensor | None) -> None:
+    def select(self, survivors: Survivors) -> None:
         def rows(cache: list[KeysValues | None], index: Tensor) -> list[KeysValues | None]:
             return [pair and (pair[0].index_select(0, index), pair[1].index_select(0, index)) for pair in cache]
 
         for past in self.past:
-            past.parents = beams
-        if sentences is not None:
+            past.parents = survivors.parents
+        self.seats = survivors.seats
+        if (sentences := survivors.sentences) is not None:
             self.source = rows(self.source, sentences)
             self.image = rows(self.image, sentences)
             self.mask = self.mask[sentences]
