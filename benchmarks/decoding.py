@@ -12,6 +12,7 @@ from mmtlab.evaluation.metrics import Scorer
 from same_weights import SameWeights
 
 TEST = "test_2016_flickr"
+SHORTCUTS = {"prune_2": ("--prune", 2), "prune_1": ("--prune", 1), "greedy": ("--beam", 1)}
 
 
 def translation(bench: Bench) -> Figures:
@@ -37,7 +38,10 @@ def translation(bench: Bench) -> Figures:
 
 
 def many_sentences(bench: Bench) -> Figures:
-    """20,000 distinct training sentences: whole commands, beside CTranslate2 in fp32 and in int8."""
+    """20,000 distinct training sentences: whole commands, beside CTranslate2 in fp32 and in int8.
+
+    The greedy search is the floor for any pruning, and the validation set shows its cost on unseen sentences.
+    """
     model, peers = _model_and_ctranslate2(bench, "many-sentences")
     pairs = list(dict(bench.pairs("train")).items())[: bench.count or 20_000]
     sources, references = map(list, zip(*pairs, strict=True))
@@ -51,6 +55,14 @@ def many_sentences(bench: Bench) -> Figures:
         figures[f"{compute_type}_seconds"] = theirs.seconds
         figures[f"{compute_type}_ratio"] = theirs.seconds / ours.seconds
         figures[f"{compute_type}_bleu"] = _bleu(theirs.lines, references)
+    for name, options in SHORTCUTS.items():
+        ours = _translate(bench, model, file, *options)
+        figures[f"{name}_seconds"] = ours.seconds
+        figures[f"{name}_ratio"] = figures["float32_seconds"] / ours.seconds
+        figures[f"{name}_bleu"] = _bleu(ours.json["translations"], references)
+    for name, options in {"exact": (), **SHORTCUTS}.items():
+        translations = _translate(bench, model, bench.text("val", "en"), *options).json["translations"]
+        figures[f"{name}_validation_bleu"] = _bleu(translations, read_lines(bench.text("val", "de")))
     return figures
 
 
@@ -80,8 +92,8 @@ def _model_and_ctranslate2(bench: Bench, folder: str) -> tuple[Path, SameWeights
     return _model_and_peers(bench, folder)
 
 
-def _translate(bench: Bench, model: Path, sources: Path) -> Timed:
-    return bench.mmtlab("translate", model, "--input", sources, "--tokenized", "--beam", 5)
+def _translate(bench: Bench, model: Path, sources: Path, *options: object) -> Timed:
+    return bench.mmtlab("translate", model, "--input", sources, "--tokenized", "--beam", 5, *options)
 
 
 def _bleu(lines: list[str], references: list[str]) -> float:

@@ -449,6 +449,7 @@ def test_the_peers_decode_with_our_weights(bench, fairseq, pre_norm):
     if pre_norm:
         figures = benchmarks.many_sentences(bench)
         assert figures["bleu"] == figures["float32_bleu"] > 90
+        assert figures["prune_2_validation_bleu"] == pytest.approx(figures["exact_validation_bleu"], abs=0.1)
         assert benchmarks.one_sentence(bench)["ratio"] > 0
 
 

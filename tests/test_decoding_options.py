@@ -1,4 +1,4 @@
-"""Guidance, scoring given translations, and restoring capitals."""
+"""Guidance, pruning, scoring given translations, and restoring capitals."""
 
 import numpy as np
 import pytest
@@ -51,6 +51,22 @@ def test_guidance_is_refused_without_a_text_path(small, toy):
     run = run_inline(small, "method=gated", *with_clip(toy), until="train")["runs"][0]
     with pytest.raises(InputError, match="no text path"):
         mmtlab.load(run["model"]).translate(["A bat."], [small.parent / "images/test0.png"], guidance=2)
+
+
+def test_pruning_with_no_margin_is_greedy(trained, tmp_path):
+    folder, sentences = trained("transformer")["model"], ["There is a red bat.", "Bat red a the is.", "Zebra"]
+    (tmp_path / "in").write_text("\n".join(sentences))
+    pruned = command_json("translate", folder, "--input", tmp_path / "in", "--prune", 0)["translations"]
+    assert pruned == mmtlab.load(folder).translate(sentences, beam=1)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [({"n": 2, "prune": 2}, "n-best list"), ({"n": 1, "prune": -1}, "0 or more"), ({"n": 1, "prune": np.nan}, "0 or")],
+)
+def test_pruning_that_cannot_be_done_is_refused(trained, options, message):
+    with pytest.raises(InputError, match=message):
+        mmtlab.load(trained("transformer")["model"]).n_best(["There is a red bat."], **options)
 
 
 def test_given_translations_get_the_scores_that_the_search_gives_them(trained, tmp_path):

@@ -19,6 +19,7 @@ from mmtlab.job.settings import Pretrained
 from mmtlab.model.batch import Examples, Sentences
 from mmtlab.model.card import Card
 from mmtlab.model.folder import build_network
+from mmtlab.model.objective import log_probabilities
 from mmtlab.model.published import bases_of
 from mmtlab.model.search import search
 from mmtlab.model.seq2seq_vocabulary import Seq2SeqVocabulary
@@ -83,6 +84,14 @@ def test_each_family_scores_and_decodes_as_transformers_does(small, tiny, family
         given = 1 if family in start else 2
         written = theirs.generate(**inputs, **options, num_beams=1, max_length=given + 8, min_length=given + 1)
         assert found[row][0].tokens == [token for token in written[0, given:].tolist() if token != vocabulary.end]
+
+
+def test_pruned_beams_keep_their_own_source(small, tiny):
+    network, vocabulary, examples = built(small, tiny("t5"))
+    found = [best[0] for best in search([(network, None)], examples.source, 4, 0, max_tokens=20, margin=0.3)]
+    written = Sentences([[*best.tokens, vocabulary.end] for best in found], CPU)
+    rescored = log_probabilities(network, Examples(examples.source, written, None))
+    assert [best.score for best in found] == pytest.approx(rescored, abs=1e-3)
 
 
 @pytest.mark.parametrize("method", FROM_SCRATCH)

@@ -21,8 +21,8 @@ train:
   warmup: 80
   schedule: linear
   weight_decay: 0.1
-  max_updates: 800
-  validate_every: 100
+  max_updates: 1400
+  validate_every: 200
   average: 1
   cpus: 1  # two runs at once get more out of two cores than one run on both
 evaluate: {shuffles: 3}
