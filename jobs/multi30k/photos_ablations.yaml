@@ -6,7 +6,7 @@ data:
   mask: {keep_first: null, colors: true, people: true}
 imagine: {retriever: google/siglip-base-patch16-224}
 fusion: {resampler: false, width: 128}
-train: {max_updates: 500}
+train: {max_updates: 500, validate_every: 100}
 loss: {kl: 0.02}
 gate: {gamma: 200, epsilon: 0.1}
 variants:
