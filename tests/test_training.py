@@ -66,6 +66,23 @@ def test_the_flat_step_equals_plain_adamw():
         optimizer.step()
 
 
+def test_muon_moves_matrices_as_pytorchs_does_and_leaves_the_rest_to_adam():
+    ours, plain = network_of("gated"), network_of("gated")
+    step = Step(ours, Train(optimizer="muon", weight_decay=2), Loss())
+    matrices = {layer.weight for layer in plain.modules() if isinstance(layer, torch.nn.Linear)}
+    others = [weight for weight in plain.parameters() if weight not in matrices]
+    adam = torch.optim.AdamW(others, 0.01, (0.9, 0.98), weight_decay=2)
+    muon = torch.optim.Muon(list(matrices), 0.01, weight_decay=2, momentum=0.9, adjust_lr_fn="match_rms_adamw")
+    for number in (1, 2, 3):
+        for own, theirs in zip(ours.parameters(), plain.parameters(), strict=True):
+            theirs.grad = own.grad.normal_().clone()
+        step.update(number, 0.01)
+        adam.step()
+        muon.step()
+    for own, theirs in zip(ours.parameters(), plain.parameters(), strict=True):
+        assert_close(own, theirs, rtol=0, atol=1e-3 if theirs in matrices else 1e-6)  # PyTorch's iterates in bf16
+
+
 @pytest.mark.parametrize("name", FROM_SCRATCH)
 def test_the_gpu_step_never_reads_a_value(small, name):
     """Meta tensors have no values, so any host read or value-dependent shape, which would break a capture, raises."""
@@ -92,7 +109,9 @@ def test_captured_and_uncaptured_steps_agree(small, name):
     assert losses[0] == pytest.approx(losses[1], rel=0.02)
 
 
-@pytest.mark.parametrize("overrides", [[], ["train.ema=0.9", "train.clip_norm=0.5", "train.precision=bf16"]])
+@pytest.mark.parametrize(
+    "overrides", [[], ["train.ema=0.9", "train.clip_norm=0.5", "train.precision=bf16", "train.optimizer=muon"]]
+)
 def test_an_interrupted_loop_ends_with_the_same_weights(small, overrides):
     job, _ = preset(small, "imco", "train.checkpoint_seconds=0", "train.max_updates=14", *overrides)
 

@@ -159,6 +159,8 @@ class Train(Section):
     """Stop after this many updates. With 0, a pre-trained or `init_from` model is only evaluated."""
     max_epochs: Count | None = None
     """Stop after this many epochs."""
+    optimizer: Literal["adam", "muon"] = "adam"
+    """`muon` moves the matrices of linear layers by Muon, and the rest by Adam. It needs fewer updates."""
     lr: Positive = 0.005
     """Peak learning rate."""
     warmup: Weight = 2000

@@ -61,6 +61,7 @@ train:
   init_from: null
   max_updates: 8000
   max_epochs: null
+  optimizer: adam
   lr: 0.005
   warmup: 2000
   schedule: inverse_sqrt

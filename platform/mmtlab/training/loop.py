@@ -128,7 +128,8 @@ class Trainer:
             self.step.accumulate(update, lanes)
             progress.update += 1
             progress.tokens += update.tokens
-            self.unread.append(self.step.update(progress.update, learning_rate(progress.update, self.total, settings)))
+            rate = learning_rate(progress.update, self.total, settings)
+            self.unread.append(self.step.update(progress.update, rate, lanes))
 
             now = time.monotonic()
             records = []

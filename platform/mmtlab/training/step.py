@@ -1,4 +1,4 @@
-"""One update: gradients of each micro-batch, one all-reduce, Adam. Nothing in it waits for a GPU."""
+"""One update: gradients of each micro-batch, one all-reduce, the optimiser. Nothing in it waits for a GPU."""
 
 from __future__ import annotations
 
@@ -19,6 +19,7 @@ from mmtlab.model.objective import Terms, objective, term_names
 from mmtlab.precision import has_bf16
 from mmtlab.training.gradients import LaneGradients, Piece
 from mmtlab.training.graphs import Graphs
+from mmtlab.training.muon import Muon
 
 ALIGN = 64  # values; kernels want aligned weights
 
@@ -66,6 +67,8 @@ class Step:
         self.moments = {name: torch.zeros_like(self.weights) for name in ("exp_avg", "exp_avg_sq")}
         self.count = torch.zeros((), device=self.device)
         self.optimizer.state[self.weights] = {"step": self.count, **self.moments}
+        momenta = self.named(self.moments["exp_avg"])
+        self.muon = Muon(network, self.optimizer, momenta) if settings.optimizer == "muon" else None
         self.active: set[str] = set()  # the terms that this method has
         self.graphs: Graphs | None = None
 
@@ -114,14 +117,17 @@ class Step:
                 torch.cuda.manual_seed(seed)
             backward(batch, update.scales)
 
-    def update(self, number: int, rate: float) -> Tensor:
+    def update(self, number: int, rate: float, lanes: Lanes = map) -> Tensor:
         """Apply the gradients of all workers as update `number`, from 1. Returns its loss terms, on the device."""
         if distributed.is_initialized():
             distributed.all_reduce(self.shared)
         if self.settings.clip_norm:
             torch.nn.utils.clip_grad_norm_(self.weights, self.settings.clip_norm)
         self.optimizer.param_groups[0]["lr"] = rate
-        self.optimizer.step()
+        if self.muon:
+            self.muon.step(lanes)
+        else:
+            self.optimizer.step()
         if self.ema is not None:  # the decay starts low, so that the random first weights are soon forgotten
             self.ema.lerp_(self.weights, 1 - min(self.settings.ema, (1 + number) / (10 + number)))
         terms = self.terms.clone()
