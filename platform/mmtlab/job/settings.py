@@ -160,7 +160,7 @@ class Train(Section):
     max_epochs: Count | None = None
     """Stop after this many epochs."""
     optimizer: Literal["adam", "muon"] = "adam"
-    """`muon` moves the matrices of linear layers by Muon, and the rest by Adam. It needs fewer updates."""
+    """`muon` moves the matrices of linear layers by Muon, and the rest by Adam. It suits short trainings."""
     lr: Positive = 0.005
     """Peak learning rate."""
     warmup: Weight = 2000
