@@ -110,7 +110,7 @@ def test_captured_and_uncaptured_steps_agree(small, name):
 
 
 @pytest.mark.parametrize(
-    "overrides", [[], ["train.ema=0.9", "train.clip_norm=0.5", "train.precision=bf16", "train.optimizer=muon"]]
+    "overrides", [[], ["train.ema=0.9", "train.clip_norm=0.5", "train.precision=bf16"], ["train.optimizer=muon"]]
 )
 def test_an_interrupted_loop_ends_with_the_same_weights(small, overrides):
     job, _ = preset(small, "imco", "train.checkpoint_seconds=0", "train.max_updates=14", *overrides)
