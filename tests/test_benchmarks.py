@@ -27,6 +27,8 @@ from faulty_parts import breaks, dies, hangs, measured, reads_the_report
 from helpers import FROM_SCRATCH, ROOT
 from mmtlab.cli import app
 from mmtlab.cores import usable_cores
+from mmtlab.corpus.rows import read_corpus
+from mmtlab.job.load import load_jobs
 from mmtlab.toy.clip import CONFIG
 
 sys.path.append(str(ROOT / "benchmarks"))
@@ -35,6 +37,7 @@ import captured
 import gpu_check
 import imco_memory
 import run as benchmarks
+import small_corpus
 from bench import Bench, Skipped, Timed, new_python, timed
 from fairseq_peer import Fairseq
 from gpu_part import Part
@@ -484,3 +487,15 @@ def test_start_up_trains_each_job_once(bench, toy):
     figures = benchmarks.start_up(replace(bench, count=1, overrides=overrides, python=new_python))
     assert {"help_seconds", "rerun_multi30k_seconds", "rerun_demo_seconds"} <= figures.keys()
     assert [log["resumed_from"] for log in trainings(bench.folder)] == [0, 0]
+
+
+def test_the_small_corpus_suits_the_first_job_of_the_readme(data: Path, tmp_path: Path):
+    folder = tmp_path / "small"
+    small_corpus.write_tables(data / "multi30k", data / "flickr30k-images", folder, pairs=40)
+    first_job = (ROOT / "README.md").read_text(encoding="utf-8").split("```yaml\n")[1].split("```")[0]
+    (folder / "job.yaml").write_text(first_job, encoding="utf-8")
+
+    splits = read_corpus(load_jobs(folder / "job.yaml")[0].data, need_images=True).splits
+
+    assert {name: len(rows) for name, rows in splits.items()} == {"train": 40, "valid": 242, "mine": 243}
+    assert splits["train"][0].source == "A little girl climbing into a wooden playhouse."
