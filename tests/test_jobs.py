@@ -11,6 +11,7 @@ from mmtlab.runs.sizing import sized
 from mmtlab.workspace import Workspace
 
 JOBS = sorted(path for path in (ROOT / "jobs").rglob("*.yaml") if path.name != "runtime_env.yaml")
+JOBS.append(ROOT / "benchmarks/translator.yaml")
 
 
 def planned(job, *overrides):

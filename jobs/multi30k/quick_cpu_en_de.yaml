@@ -1,16 +1,18 @@
-# For two CPU cores: under 15 minutes from text files, with --inline. docs/results.md has its scores.
+# For two CPU cores: sized for 15 minutes from text files, with --inline. docs/results.md has its scores.
 base: en_de.yaml
 seed: 1
 subwords: {merges: 4000, joint: true}  # the output layer is otherwise half of the work
-model: {decoder_layers: 2, pre_norm: true, dropout: 0.15}
+model: {encoder_layers: 3, decoder_layers: 3, dropout: 0.1}
 train:
+  optimizer: muon
   tokens_per_update: 4096
-  lr: 0.007
-  warmup: 300
+  lr: 0.008
+  warmup: 150
   schedule: linear
-  weight_decay: 0.1
-  max_updates: 2700
-  ema: 0.995
+  weight_decay: 0.3  # in so short a training it serves better than more dropout
+  max_updates: 2400
+  ema: 0.99
   average: 1
   patience: null
-  validate_every: 900
+  validate_every: 1200
+evaluate: {length_penalty: 1.5}  # at 1 the translations are too short
