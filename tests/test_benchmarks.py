@@ -25,6 +25,7 @@ import tiny_models
 import tiny_translators
 from faulty_parts import breaks, dies, hangs, measured, reads_the_report
 from helpers import FROM_SCRATCH, ROOT
+from manual import blocks
 from mmtlab.cli import app
 from mmtlab.cores import usable_cores
 from mmtlab.corpus.rows import read_corpus
@@ -492,7 +493,7 @@ def test_start_up_trains_each_job_once(bench, toy):
 def test_the_small_corpus_suits_the_first_job_of_the_readme(data: Path, tmp_path: Path):
     folder = tmp_path / "small"
     small_corpus.write_tables(data / "multi30k", data / "flickr30k-images", folder, pairs=40)
-    first_job = (ROOT / "README.md").read_text(encoding="utf-8").split("```yaml\n")[1].split("```")[0]
+    first_job = blocks("yaml", ROOT / "README.md")[0]
     (folder / "job.yaml").write_text(first_job, encoding="utf-8")
 
     splits = read_corpus(load_jobs(folder / "job.yaml")[0].data, need_images=True).splits

@@ -13,14 +13,9 @@ import pytest
 import typer
 
 from helpers import ROOT, run_inline
+from manual import PAGES, blocks
 from mmtlab.cli import app
 from mmtlab.job.load import load_jobs
-
-PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
-
-
-def blocks(kind: str, *pages: Path) -> list[str]:
-    return [block for page in pages or PAGES for block in re.findall(rf"```{kind}\n(.*?)```", page.read_text(), re.S)]
 
 
 def test_the_runnable_examples(small, monkeypatch):

@@ -9,7 +9,7 @@ train:
   lr: 0.008
   warmup: 150
   schedule: linear
-  weight_decay: 0.3  # in so short a training it serves better than more dropout
+  weight_decay: 0.3
   max_updates: 2400
   ema: 0.99
   average: 1
