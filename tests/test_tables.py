@@ -97,8 +97,27 @@ def test_what_csv_writes_is_read_back_or_asked_about(tmp_path_factory, rows, sep
 
 
 def test_an_unmatched_quote_in_a_tsv_is_text(tmp_path):
-    table = saved(tmp_path, "t.tsv", 'source\ttarget\n"a\tb\nc"\td\n')
-    assert read_table(table) == [('"a', ("b",), ""), ('c"', ("d",), "")]
+    never_closed = saved(tmp_path, "t.tsv", 'source\ttarget\n"a\tb\nc\td\n')
+    assert read_table(never_closed) == [('"a', ("b",), ""), ("c", ("d",), "")]
+    closed_in_another_column = saved(tmp_path, "t.tsv", 'source\ttarget\n"a\tb\nc\td"\n')
+    assert read_table(closed_in_another_column) == [('"a', ("b",), ""), ("c", ('d"',), "")]
+
+
+@pytest.mark.parametrize(
+    ("body", "as_text", "as_spreadsheet"),
+    [
+        ('"a\tb\nc"\td\n', [('"a', "b"), ('c"', "d")], [("a\tb\nc", "d")]),
+        ('"a\tb"\t"c\nd"\t"e\tf"\n', [('"a', 'b"', '"c'), ('d"', '"e', 'f"')], [("a\tb", "c\nd", "e\tf")]),
+    ],
+)
+def test_a_tsv_that_is_whole_either_way_is_asked_about(tmp_path, body, as_text, as_spreadsheet):
+    columns = len(as_text[0])
+    table = saved(tmp_path, "t.tsv", "\t".join(HEADER[:columns]) + "\n" + body)
+    with pytest.raises(InputError, match="line 2: .* data.tsv_quotes"):
+        read_table(table)
+    for quotes, expected in (("text", as_text), ("spreadsheet", as_spreadsheet)):
+        entries = read_table(table, tsv_quotes=quotes)
+        assert [(source, target, image)[:columns] for source, (target,), image in entries] == expected
 
 
 @pytest.mark.parametrize(

@@ -63,11 +63,19 @@ def _quotes_are_text(path: Path, lines: list[str], first: int) -> bool:
     if not quoted or '"' in QUOTED_TSV_CELL.sub("", text):
         return True
     if any("\t" in cell or "\n" in cell for cell in quoted):
-        return len({line.count("\t") for line in lines if line.strip()}) == 1
-    if any('""' in cell for cell in quoted) or all(cell.startswith('"') for cell in lines[0].split("\t")):
+        if not _rows_are_even(text):
+            return False
+        if not _rows_are_even(QUOTED_TSV_CELL.sub("cell", text)):
+            return True
+    elif any('""' in cell for cell in quoted) or all(cell.startswith('"') for cell in lines[0].split("\t")):
         return False
     number = first + text.count("\n", 0, text.index(quoted[0]))
     raise InputError(
-        f"{path}, line {number}: the quotes in {quoted[0][:60]} may be text, or added by a spreadsheet. "
+        f"{path}, line {number}: the quotes in {quoted[0][:60]!r} may be text, or added by a spreadsheet. "
         "Set data.tsv_quotes to text or to spreadsheet."
     )
+
+
+def _rows_are_even(text: str) -> bool:
+    """Whether every line of a TSV that is not blank has as many cells as the others."""
+    return len({line.count("\t") for line in text.split("\n") if line.strip()}) == 1
