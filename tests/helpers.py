@@ -18,6 +18,7 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
+from bench import end_tree
 from mmtlab.job.load import preset_names
 from mmtlab.job.settings import Model
 from mmtlab.model.batch import Examples, Sentences
@@ -158,14 +159,6 @@ def wait_for(condition, seconds: float = 200):
                 return found
         time.sleep(0.05)
     raise TimeoutError("it did not happen")
-
-
-def end_tree(pid: int) -> None:
-    """Kill a process that a test started, with all that it started."""
-    with suppress(psutil.NoSuchProcess):
-        for process in [psutil.Process(pid), *psutil.Process(pid).children(recursive=True)]:
-            with suppress(psutil.NoSuchProcess):
-                process.kill()
 
 
 @contextmanager

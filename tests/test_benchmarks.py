@@ -21,29 +21,26 @@ import torch
 from PIL import Image
 from safetensors.torch import load_file
 
+import captured
+import gpu_check
+import imco_memory
+import run as benchmarks
+import small_corpus
 import tiny_models
 import tiny_translators
+from bench import Bench, Skipped, Timed, new_python, timed
+from fairseq_peer import Fairseq
 from faulty_parts import breaks, dies, hangs, measured, reads_the_report
+from gpu_part import Part
+from gpu_report import Bound, Outcome, Report
 from helpers import FROM_SCRATCH, ROOT
+from inputs import made_up_pairs, write_jpegs
 from manual import blocks
 from mmtlab.cli import app
 from mmtlab.cores import usable_cores
 from mmtlab.corpus.rows import read_corpus
 from mmtlab.job.load import load_jobs
 from mmtlab.toy.clip import CONFIG
-
-sys.path.append(str(ROOT / "benchmarks"))
-
-import captured
-import gpu_check
-import imco_memory
-import run as benchmarks
-import small_corpus
-from bench import Bench, Skipped, Timed, new_python, timed
-from fairseq_peer import Fairseq
-from gpu_part import Part
-from gpu_report import Bound, Outcome, Report
-from inputs import made_up_pairs, write_jpegs
 from stand_in import trainer_of
 
 TINY = (

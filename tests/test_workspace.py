@@ -11,6 +11,7 @@ from urllib.request import urlopen
 import pytest
 
 import mmtlab
+from bench import end_tree
 from helpers import (
     IMCO_AS_RELEASED,
     MMTLAB,
@@ -18,7 +19,6 @@ from helpers import (
     background,
     cli,
     cli_json,
-    end_tree,
     free_port,
     mlflow_runs,
     mlflow_server,
