@@ -1,4 +1,4 @@
-# Aims at 42 validation BLEU within a minute on one H100, with --inline. Not yet run: see docs/results.md.
+# For a GPU: about a minute from text files to scores, with --inline. docs/results.md has its scores.
 base: en_de.yaml
 seed: 1
 model: {dropout: 0.25}
