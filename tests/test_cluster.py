@@ -3,6 +3,7 @@
 import json
 import os
 import secrets
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -93,6 +94,28 @@ def test_only_code_and_settings_are_uploaded(tmp_path):
     excludes = yaml.safe_load((ROOT / "jobs/runtime_env.yaml").read_text())["excludes"]
     create_package(str(tmp_path / "repository"), tmp_path / "upload.zip", include_gitignore=True, excludes=excludes)
     assert set(ZipFile(tmp_path / "upload.zip").namelist()) == wanted
+
+
+@pytest.mark.parametrize("submitted", [True, False])
+def test_a_submitted_job_outlasts_its_upload(small, tmp_path, submitted):
+    """Another node on the driver's machine deletes the upload at a time of its own."""
+    upload, scratch = tmp_path / "upload", tmp_path / "scratch"
+    shutil.copytree(ROOT / "platform/mmtlab", upload / "mmtlab")
+    scratch.mkdir()
+    script = f"""
+import shutil
+import mmtlab.job.load
+shutil.rmtree({str(upload)!r})
+import mmtlab.engines.resources
+print(mmtlab.job.load.load_jobs({str(small)!r}, ["method=imco"])[0].fusion.module)
+"""
+    env = os.environ | {"PYTHONPATH": str(upload), "TMPDIR": str(scratch)}
+    if submitted:
+        env["RAY_JOB_CONFIG_JSON_ENV_VAR"] = json.dumps({"runtime_env": {"working_dir": "gcs://upload.zip"}})
+    done = subprocess.run([sys.executable, "-c", script], env=env, capture_output=True, text=True)
+    assert done.stdout == ("imco\n" if submitted else ""), done.stderr
+    assert ("No module named 'mmtlab.engines'" in done.stderr) != submitted
+    assert not list(scratch.iterdir())
 
 
 @pytest.mark.slow

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from mmtlab.errors import InputError, RunError
+from mmtlab.upload import copy_of_package, submitted_config
 from mmtlab.version import __version__
 
 if TYPE_CHECKING:
@@ -15,6 +16,9 @@ if TYPE_CHECKING:
     from mmtlab.translator import Translator
 
 __all__ = ["InputError", "RunError", "__version__", "load", "results", "run"]
+
+if submitted_config():  # here, so that every later module and the files beside it come from the copy
+    __path__ = [copy_of_package()]
 
 
 def run(
