@@ -15,7 +15,8 @@ def add_node(name: str, **options):
     return cluster.add_node(num_cpus=1, object_store_memory=200 << 20, **options)
 
 
-add_node("head", include_dashboard=True, dashboard_port=port, dashboard_host="127.0.0.1")
+# The agent takes the jobs. On its usual port it would lose to that of another test's Ray; 0 is any free one.
+add_node("head", include_dashboard=True, dashboard_port=port, dashboard_host="127.0.0.1", dashboard_agent_listen_port=0)
 second = add_node("second")
 (folder / "up").touch()
 for number, _ in enumerate(sys.stdin):
