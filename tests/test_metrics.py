@@ -180,6 +180,7 @@ def test_comet_is_sent_detokenised_rows(monkeypatch):
 @pytest.mark.timeout(1800)
 def test_comet_in_its_own_environment_and_under_slurm(tmp_path, monkeypatch):
     checkpoint = tmp_path / "model/checkpoints/model.ckpt"
+    monkeypatch.setenv("PIP_ONLY_BINARY", ":all:")  # a user may have no compiler
     monkeypatch.setenv("MMTLAB_COMET_ENV", os.environ.get("MMTLAB_COMET_ENV", str(tmp_path / "comet")))
     monkeypatch.setenv("MMTLAB_COMET_MODEL", str(checkpoint))
     with pytest.raises(RunError, match="COMET failed"):  # the environment is made, but there is no model yet

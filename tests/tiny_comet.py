@@ -1,5 +1,6 @@
 """Run by COMET's own Python: save a tiny model of wmt22-comet-da's class, and print its score for some rows."""
 
+import functools
 import json
 import sys
 from pathlib import Path
@@ -7,8 +8,11 @@ from pathlib import Path
 import pytorch_lightning
 import torch
 import yaml
-from comet.models import RegressionMetric
 from transformers import AutoTokenizer, XLMRobertaConfig
+
+functools._HashedSeq = tuple  # as in mmtlab.evaluation.comet
+
+from comet.models import RegressionMetric  # noqa: E402
 
 checkpoint = Path(sys.argv[1])
 checkpoint.parent.mkdir(parents=True)

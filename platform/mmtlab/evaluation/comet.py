@@ -13,9 +13,26 @@ from statistics import fmean
 
 from mmtlab.errors import InputError, RunError, redact
 
-REQUIREMENTS = ["unbabel-comet==2.2.7", "setuptools<81"]
+COMET = "unbabel-comet==2.2.7"
+# What it needs to score, without its caps on NumPy and protobuf: the versions that they allow predate Python 3.14.
+DEPENDENCIES = [
+    "entmax>=1.1,<2",
+    "huggingface-hub<1",
+    "numpy>=2.3.2",
+    "pandas",
+    "protobuf>=5",
+    "pytorch-lightning>=2,<3",
+    "sacrebleu>=2,<3",
+    "scipy",
+    "sentencepiece",
+    "setuptools<81",
+    "torch",
+    "torchmetrics>=0.10.2,<0.11",
+    "transformers>=4.17,<5",
+]
 PROGRAM = """
-import json, os, sys
+import functools, json, os, sys
+functools._HashedSeq = tuple  # COMET makes its cache's keys with it, and Python 3.14 has tuples in its place
 import comet, torch
 name, file = sys.argv[1:]
 model = comet.load_from_checkpoint(name if os.path.isfile(name) else comet.download_model(name))
@@ -37,10 +54,8 @@ def model_name() -> str:
 def set_up() -> Path:
     """Make the environment, and score one row so that nothing is left to fail after training."""
     venv.create(environment(), with_pip=True, symlinks=True)
-    if subprocess.run(
-        [environment() / "bin/python", "-m", "pip", "install", *REQUIREMENTS], stdout=sys.stderr
-    ).returncode:
-        raise RunError("pip could not install COMET; its messages are above.")
+    _install(*DEPENDENCIES)
+    _install("--no-deps", COMET)
     _run([PROBE])
     (environment() / "ready").write_text(model_name())
     return environment()
@@ -53,7 +68,7 @@ def require() -> None:
 
 
 def signature() -> str:
-    return f"{REQUIREMENTS[0]}|{model_name()}"
+    return f"{COMET}|{model_name()}"
 
 
 def sentence_scores(
@@ -67,6 +82,12 @@ def sentence_scores(
     ]
     scores = iter(_run(rows))
     return [100 * fmean(islice(scores, len(lines))) for lines in references]
+
+
+def _install(*arguments: str) -> None:
+    command = [str(environment() / "bin/python"), "-m", "pip", "install", "--no-warn-conflicts", *arguments]
+    if subprocess.run(command, stdout=sys.stderr).returncode:
+        raise RunError("pip could not install COMET; its messages are above.")
 
 
 def _run(rows: list[dict[str, str]]) -> list[float]:
