@@ -13,7 +13,7 @@ from helpers import examples_of, network_of
 from mmtlab.job.settings import Gate, Loss
 from mmtlab.model.batch import Shape
 from mmtlab.model.image_losses import contrastive_loss, transport_loss
-from mmtlab.model.kernels import Dropout, Linear, attend
+from mmtlab.model.kernels import Dropout, Linear, TiedEmbedding, attend, own_dropout
 from mmtlab.model.layers import Attention, OneHeadAttention
 from mmtlab.model.objective import objective
 from mmtlab.model.token_loss import Objective, token_loss
@@ -223,6 +223,29 @@ def test_one_head_attention_equals_the_general_one():
     short.load_state_dict(general.state_dict())
     x, context = torch.randn(3, 5, 16), torch.randn(3, 40, 16)
     assert_close(short(x, context), general(x, context))
+
+
+def test_tied_embedding_has_the_plain_ones_dense_gradient_every_time():
+    ours, plain = TiedEmbedding(50, 64), torch.nn.Embedding(50, 64)
+    plain.load_state_dict(ours.state_dict())
+    source, target = torch.randint(50, (2, 40, 30))  # each token comes many times
+
+    def gradient(embedding):
+        logits = linear(embedding(source) * embedding(target), embedding.weight)
+        return torch.autograd.grad(logits.square().mean(), embedding.weight)[0]
+
+    assert_close(gradient(ours), gradient(plain))
+    assert torch.equal(gradient(ours), gradient(ours))
+
+
+def test_dropout_onto_a_residual_has_the_gradients_of_their_sum():
+    inputs = branch, residual = [torch.randn(6, 5, 8, requires_grad=True) for _ in range(2)]
+    with own_dropout(1):
+        ours = Dropout(0.3)(branch, onto=residual)
+    with own_dropout(1):
+        plain = residual + Dropout(0.3)(branch)
+    direction = torch.randn_like(plain)
+    assert_close(*[(y, *torch.autograd.grad(y, inputs, direction)) for y in (ours, plain)])
 
 
 @pytest.mark.parametrize(("rate", "tolerance"), [(0.3, 0.003), (0.005, 0.0004)])

@@ -1,4 +1,4 @@
-"""Linear layers, attention and dropout, each with the faster route that PyTorch has on a CPU but does not take."""
+"""Linear layers, embeddings, attention and dropout, with faster routes that PyTorch has on a CPU but does not take."""
 
 import ctypes
 import math
@@ -6,6 +6,7 @@ import platform
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -40,6 +41,17 @@ class Linear(nn.Linear):
 
     def forward(self, input: Tensor) -> Tensor:
         return linear(input, self.weight, self.bias)
+
+
+class TiedEmbedding(nn.Embedding):
+    """An embedding whose weight is also the output layer's.
+
+    On a CPU its gradient is sparse. Autograd adds those rows to the output layer's dense gradient, where it would
+    otherwise fill a table of the whole vocabulary for each lookup.
+    """
+
+    def forward(self, input: Tensor) -> Tensor:
+        return functional.embedding(input, self.weight, sparse=input.is_cpu)
 
 
 def attend(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None = None, causal: bool = False) -> Tensor:
@@ -79,6 +91,20 @@ def own_dropout(seed: int) -> Iterator[None]:
         _dropout_bits.reset(token)
 
 
+class _AddMasked(torch.autograd.Function):
+    """onto + input * mask. The backward pass of `addcmul` would first multiply the whole mask by one."""
+
+    @staticmethod
+    def forward(ctx: Any, onto: Tensor, input: Tensor, mask: Tensor) -> Tensor:
+        ctx.save_for_backward(mask)
+        return torch.addcmul(onto, input, mask)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        (mask,) = ctx.saved_tensors
+        return grad, grad * mask, None
+
+
 class Dropout(nn.Dropout):
     """Dropout, and with `onto` the residual sum too. On a CPU each mask entry costs one random byte."""
 
@@ -92,4 +118,4 @@ class Dropout(nn.Dropout):
         draws = bits.random_raw(math.ceil(input.numel() * kind.itemsize / 8)).view(kind)[: input.numel()]
         mask = torch.from_numpy((draws >= dropped).view(np.uint8)).view(input.shape).to(input.dtype)
         mask *= levels / (levels - dropped)
-        return input * mask if onto is None else torch.addcmul(onto, input, mask)
+        return input * mask if onto is None else _AddMasked.apply(onto, input, mask)

@@ -212,7 +212,7 @@ class _TokenLoss(torch.autograd.Function):
         d_states.sub_(mean_weight, alpha=smoothing).mul_(share)
         if d_weight is not None:
             d_weight -= (states * share).sum((0, 1)) * (smoothing / len(weight))
-        ctx.gradients = d_states, d_weight
+        ctx.save_for_backward(d_states, d_weight)
 
         nll = log_norm - (states * weight[targets]).sum(-1)
         cross_entropies = nll.lerp(log_norm - states @ mean_weight, smoothing)  # (passes, positions)
@@ -222,4 +222,6 @@ class _TokenLoss(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
-        return *(None if gradient is None else gradient * grad for gradient in ctx.gradients), None, None, None, None
+        """In place, since the weight's gradient is as large as the vocabulary. Autograd refuses a second call."""
+        gradients = [None if gradient is None else gradient.mul_(grad) for gradient in ctx.saved_tensors]
+        return *gradients, None, None, None, None

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from mmtlab.corpus.subwords import MAX_TOKENS
 from mmtlab.job.settings import Model
 from mmtlab.model.interfaces import AfterLayer, Backbone, Memory, Seats, Survivors
-from mmtlab.model.kernels import Dropout
+from mmtlab.model.kernels import Dropout, TiedEmbedding
 from mmtlab.model.layers import DecoderLayer, EncoderLayer, KeysValues, Past
 from mmtlab.products import activation_dtype
 
@@ -20,7 +20,7 @@ class Transformer(Backbone):
     def __init__(self, shape: Model, sizes: tuple[int, int], joint: bool, decoder_reads_image: bool) -> None:
         super().__init__()
         self.width = shape.width
-        self.target_embedding = nn.Embedding(sizes[1], shape.width)
+        self.target_embedding = TiedEmbedding(sizes[1], shape.width)
         self.source_embedding = self.target_embedding if joint else nn.Embedding(sizes[0], shape.width)
         for embedding in (self.source_embedding, self.target_embedding):
             nn.init.normal_(embedding.weight, std=shape.width**-0.5)
