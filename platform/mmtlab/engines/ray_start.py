@@ -38,6 +38,13 @@ LOCAL = {
     "NCCL_SOCKET_IFNAME": LOOPBACK,
     "RAY_worker_niceness": "0",  # at Ray's 15, a worker all but stops on a core that another program wants
 }
+# An embedded Ray has no dashboard to show these, and collecting them takes the cores from training.
+UNWATCHED = {
+    "RAY_enable_metrics_collection": "0",
+    "RAY_event_stats": "0",
+    "RAY_task_events_report_interval_ms": "0",
+    "REPORTER_UPDATE_INTERVAL_MS": "600000",  # of the node's load; it has no off switch
+}
 
 
 @contextmanager
@@ -147,7 +154,7 @@ def _embed(scratch: Path) -> None:
     (scratch / "ray_bootstrap_config.yaml").write_text("{}")
     os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
     workers = {"env_vars": {"HOME": str(Path.home())}}
-    with _environment({"HOME": str(scratch), "RAY_TMPDIR": str(scratch)}):
+    with _environment(UNWATCHED | {"HOME": str(scratch), "RAY_TMPDIR": str(scratch)}):
         ray.init(
             "local",
             num_cpus=None if usable_cores() == os.cpu_count() else usable_cores(),  # Ray knows quotas, not affinity
